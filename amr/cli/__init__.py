@@ -1,0 +1,1 @@
+"""One module a command: argument parsing and display only."""

@@ -1,0 +1,1 @@
+"""Runs stages: supervision, commit, shuffle and spill. It knows no data format."""

@@ -1,0 +1,250 @@
+"""A segment that runs a user's `async def` on the caller's loop, many calls at a time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from itertools import count, groupby, repeat
+from operator import is_
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from amr.backoff import backoff
+from amr.engine import counters
+from amr.engine.context import log
+from amr.engine.inbox import Inbox, Pace, Signal
+from amr.engine.intake import Intake
+from amr.engine.parts import RECORD_WEIGHT, Chunk, Records
+from amr.engine.stage import Await
+from amr.engine.steps import DROPPED, is_final
+from amr.workers.executor import timed_out
+
+_RUNNING: Any = object()
+_PASSED_ON: Any = object()
+_STRAGGLER_WAIT = 0.02
+
+
+class _Batch:
+    """The calls for one part. Finished runs of them move on without waiting for stragglers."""
+
+    __slots__ = ("arguments", "chunk", "left", "left_when_seen", "part", "results")
+
+    def __init__(self, part: Records, step: Await) -> None:
+        self.part = part
+        self.chunk = Chunk(part.values, part.origin)
+        self.arguments = step.arguments(self.chunk)
+        self.results = [_RUNNING] * len(self.arguments.records)
+        self.left = self.left_when_seen = len(self.results)
+
+    def finished_runs(self) -> Iterator[range]:
+        if not self.left and self.left_when_seen == len(self.results):
+            self.left_when_seen = -1
+            yield range(len(self.results))
+        elif self.left < self.left_when_seen:
+            self.left_when_seen, start = self.left, 0
+            ready = [r is not _RUNNING and r is not _PASSED_ON for r in self.results]
+            for is_ready, run in groupby(ready):
+                stop = start + len(list(run))
+                if is_ready:
+                    yield range(start, stop)
+                start = stop
+
+
+class Awaiting:
+    """A fixed set of runners takes calls from one queue: a task per call would cost more than
+    most calls do."""
+
+    def __init__(
+        self, intake: Intake, step: Await, emit: Callable[[Records], Awaitable[None]]
+    ) -> None:
+        self._intake, self._step, self._emit = intake, step, emit
+        self._policy = intake.context.policy
+        self._call = step.function
+        if step.expands:
+            self._call = self._collect
+        if self._policy.timeout:
+            self._call = _with_timeout(self._call, self._policy.timeout)
+        grain = step.size or 1
+        weight = max(self._policy.concurrency // grain, 1) * grain * RECORD_WEIGHT
+        self.inbox = Inbox(Pace(weight, 0, 0.05 if step.size else 0, weight, weight, grain))
+        self._queue: deque[tuple[_Batch, int, Any]] = deque()
+        self._batches: list[_Batch] = []
+        self._runners: list[asyncio.Task[Any]] = []
+        self._spawned = 0
+        self._work, self._hungry, self._progress = Signal(), Signal(), Signal()
+        self._passing_on = anyio.Lock(fast_acquire=True)
+        self._fed = self._stopping = False
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            try:
+                group.start_soon(self._feed, group)
+                await self._pass_on_results()
+            finally:
+                # One native cancellation each, and not anyio's repeated one, which would cut
+                # short every await in a user's `finally`.
+                self._stopping = True
+                for runner in self._runners:
+                    runner.cancel()
+
+    async def _feed(self, group: TaskGroup) -> None:
+        while True:
+            while len(self._queue) >= self._policy.concurrency:
+                await self._hungry.wait()
+            await self._intake.sink.room_to_work(self._intake.branch)
+            if not (parts := await self.inbox.take()):
+                break
+            async with self._passing_on:  # so a full queue downstream holds us back
+                for part in parts:
+                    assert isinstance(part, Records)
+                    batch = _Batch(part, self._step)
+                    self._batches.append(batch)
+                    self._queue.extend(zip(repeat(batch), count(), batch.arguments.records))
+            self._progress.notify()
+            wanted = len(self._queue) - self._work.notify(len(self._queue))
+            for _ in range(min(wanted, self._policy.concurrency - self._spawned)):
+                self._spawned += 1
+                group.start_soon(self._runner)
+        self._fed = True
+        self._progress.notify()
+
+    async def _pass_on_results(self) -> None:
+        last_sweep = anyio.current_time()
+        while self._batches or not self._fed:
+            if not self._batches:
+                await self._progress.wait()
+            elif all(batch.left for batch in self._batches):
+                await self._progress.wait_at_most(_STRAGGLER_WAIT)
+            if sweep := anyio.current_time() - last_sweep >= _STRAGGLER_WAIT / 2:
+                last_sweep = anyio.current_time()
+            async with self._passing_on:
+                ready = [batch for batch in self._batches if sweep or not batch.left]
+                self._batches = [batch for batch in self._batches if batch.left]
+                for batch in ready:
+                    for run in batch.finished_runs():
+                        await self._emit(self._records(batch, run))
+
+    def _records(self, batch: _Batch, run: range) -> Records:
+        results = batch.results[run.start : run.stop]
+        batch.results[run.start : run.stop] = repeat(_PASSED_ON, len(run))
+        any_dropped = any(map(is_, results, repeat(DROPPED)))
+        chunk = self._step.shape(batch.arguments.slice(run.start, run.stop), results, any_dropped)
+        part, size = batch.part, self._step.size or 1
+        origins = None
+        if part.origins is not None or self._step.verb != "map" or any_dropped:
+            origins = list(map(chunk.locate, range(len(chunk.records))))
+        start, end = part.point(run.start * size), part.point(run.stop * size)
+        return Records.of(start, end, chunk.records, origins)
+
+    async def _runner(self) -> None:
+        if self._stopping:
+            return
+        task = asyncio.current_task()
+        assert task
+        self._runners.append(task)
+        increments: counters.Increments = []
+        counters.uncommitted.set(increments)
+        queue, call, places = self._queue, self._call, self._intake.context.places
+        shared = self._intake.context.sharers > 1
+        with anyio.CancelScope(shield=True):
+            while not self._stopping:
+                try:
+                    if not queue:
+                        await self._work.wait()
+                        continue
+                    batch, index, argument = queue.popleft()
+                    if not index:
+                        self._hungry.notify()
+                    if shared:
+                        await places.acquire(self)
+                except asyncio.CancelledError:
+                    return
+                try:
+                    result = await call(argument)
+                except BaseException as error:
+                    result = await self._recover(batch, index, error, increments)
+                finally:
+                    if shared:
+                        places.release(self)
+                if increments:
+                    self._credit(batch.arguments, index, increments)
+                batch.results[index] = result
+                batch.left -= 1
+                if not batch.left:
+                    self._progress.notify()
+                    self._hungry.notify()
+
+    async def _recover(
+        self, batch: _Batch, index: int, error: BaseException, increments: counters.Increments
+    ) -> Any:
+        records = self._step.batch(batch.chunk, index) if self._step.size else None
+        if records is None or len(records.records) == 1:
+            return await self._retry(batch.arguments, index, error, increments, blame=True)
+        result = await self._retry(batch.arguments, index, error, increments, blame=False)
+        if result is not DROPPED:
+            return result
+        singles, results = Chunk([[record] for record in records.records], records.locate), []
+        for place in range(len(singles.records)):  # so that only bad records are blamed
+            result = await self._retry(singles, place, None, increments, blame=True)
+            results += [] if result is DROPPED else result
+            self._credit(singles, place, increments)
+        return results
+
+    async def _retry(
+        self,
+        arguments: Chunk,
+        index: int,
+        error: BaseException | None,
+        increments: counters.Increments,
+        blame: bool,
+    ) -> Any:
+        for attempts in count(1 if error else 0):
+            increments.clear()
+            if self._stopping:
+                break
+            if error and is_final(error, attempts, self._policy.retries):
+                if blame:
+                    self._intake.fail(arguments.locate(index), error, attempts, ends_input=False)
+                break
+            try:
+                if error:
+                    log.debug("retrying %s after %r", self._step.name, error)
+                    self._intake.context.report.retries += 1
+                    await asyncio.sleep(backoff(attempts))
+                return await self._call(arguments.records[index])
+            except BaseException as raised:
+                error = raised
+        return DROPPED
+
+    def _credit(self, arguments: Chunk, index: int, increments: counters.Increments) -> None:
+        totals: Counter[str] = Counter()
+        for name, amount in increments:
+            totals[name] += amount
+        increments.clear()
+        self._intake.count(arguments.locate(index)[0], totals)
+
+    async def _collect(self, argument: Any) -> list[Any]:
+        result = self._step.function(argument)
+        if not isinstance(result, AsyncIterable):
+            result = await result
+        if isinstance(result, AsyncIterable):
+            return [record async for record in result]
+        return list(self._step.iterate(result))
+
+
+def _with_timeout(
+    function: Callable[[Any], Awaitable[Any]], seconds: float
+) -> Callable[[Any], Awaitable[Any]]:
+    async def call(argument: Any) -> Any:
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                return await function(argument)
+        except TimeoutError as error:
+            if limit.expired():
+                raise timed_out(seconds) from error
+            raise
+
+    return call

@@ -1,0 +1,122 @@
+"""The bounded buffer in front of each segment, and the size of the batches taken from it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+from amr.checks import MIB
+from amr.engine.parts import Part, Records
+
+
+@dataclass
+class Pace:
+    """The weight of the next batch, from how long earlier ones took."""
+
+    weight: int
+    seconds: float
+    """How long a batch should take, which is also the work that a lost worker costs."""
+    linger: float
+    """How long to wait for a batch to fill."""
+    least: int = 1
+    most: int = 8 * MIB
+    grain: int = 1
+    """Records are taken in multiples of this."""
+    _seen: int = 0
+
+    @classmethod
+    def for_builtins(cls, most: int) -> Pace:
+        return cls(min(2 * MIB, most), 0.1, 0.05, min(MIB // 2, most), most, _seen=4 * most)
+
+    @classmethod
+    def for_user_code(cls, most: int, grain: int) -> Pace:
+        """One input at a time at first, so that a few slow ones use every worker."""
+        return cls(1, 0.05, 0.01 if grain == 1 else 0.05, 1, most, grain)
+
+    def observe(self, weight: int, seconds: float) -> None:
+        self._seen += weight
+        ideal = int(weight * self.seconds / max(seconds, 1e-6))
+        self.weight = max(self.least, min(ideal, self._seen // 3, self.most))
+
+
+class Signal:
+    """Wakes whoever waits now. Unlike an event, it needs no resetting."""
+
+    def __init__(self) -> None:
+        self._waiters: deque[asyncio.Future[None]] = deque()
+
+    async def wait(self) -> None:
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        await waiter
+
+    async def wait_at_most(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, self.notify)
+        try:
+            await self.wait()
+        finally:
+            timer.cancel()
+
+    def notify(self, count: int | None = None) -> int:
+        woken = 0
+        while self._waiters and woken != count:
+            with suppress(asyncio.InvalidStateError):  # it was cancelled
+                self._waiters.popleft().set_result(None)
+                woken += 1
+        return woken
+
+
+class Inbox:
+    """Many put, and one takes. It holds about one batch."""
+
+    def __init__(self, pace: Pace) -> None:
+        self.pace = pace
+        self._parts: deque[Part] = deque()
+        self._weight = 0
+        self._closed = False
+        self._filled, self._drained = Signal(), Signal()
+
+    async def put(self, part: Part) -> None:
+        last = self._parts[-1] if self._parts else None
+        if not (isinstance(last, Records) and last.absorb(part)):
+            self._parts.append(part)
+        self._weight += part.weight
+        if last is None or self._has_a_batch():
+            self._filled.notify()
+        while self._has_a_batch():
+            await self._drained.wait()
+
+    def close(self) -> None:
+        self._closed = True
+        self._filled.notify()
+
+    async def take(self, takers: int = 1) -> list[Part]:
+        """The next batch, or [] at the end. The last parts are shared among this many takers."""
+        while not self._parts and not self._closed:
+            await self._filled.wait()
+        if not self._closed and not self._has_a_batch():
+            await self._filled.wait_at_most(self.pace.linger)
+        room = self.pace.weight
+        if self._closed:
+            room = min(room, max(self._weight // takers + 1, self.pace.least))
+        batch: list[Part] = []
+        while self._parts and (room > 0 or not batch):
+            part = self._parts.popleft()
+            if part.weight > room and (halves := part.split(room, self.pace.grain)):
+                self._parts.appendleft(halves[1])
+                self._weight += halves[0].weight + halves[1].weight - part.weight
+                part, room = halves[0], 0
+            batch.append(part)
+            room -= part.weight
+            self._weight -= part.weight
+        self._drained.notify()
+        return batch
+
+    def _has_a_batch(self) -> bool:
+        if self._weight < self.pace.weight:
+            return False
+        last = self._parts[-1]
+        short = isinstance(last, Records) and len(last.values) < self.pace.grain
+        return not short or len(self._parts) > self.pace.grain

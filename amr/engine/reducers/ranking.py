@@ -1,0 +1,86 @@
+"""Counts in order: most common first, ties by key, or by `repr` where keys do not compare."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import itemgetter, neg
+from typing import Any
+
+from amr.engine.blocks import Block
+from amr.engine.keys import column
+from amr.engine.parts import Chunk, in_lists
+from amr.engine.reducers.sorting import Share, Sort, helpings
+from amr.engine.reducers.whole import Top
+from amr.engine.task import Task
+
+_KEY, _COUNT = itemgetter(0), itemgetter(1)
+
+
+def ranked(pairs: list[Any]) -> list[Any]:
+    if _shape(column(pairs, 0)):
+        pairs.sort(key=_KEY)
+        pairs.sort(key=_COUNT, reverse=True)
+        return pairs
+    pairs.sort(key=lambda pair: repr(pair[0]))
+    pairs.sort(key=_COUNT, reverse=True)
+    return [pair for _, tied in groupby(pairs, _COUNT) for pair in _by_key(list(tied))]
+
+
+def _by_key(pairs: list[Any]) -> list[Any]:
+    try:
+        return sorted(pairs, key=_KEY)
+    except TypeError:
+        return pairs
+
+
+def _shape(keys: list[Any]) -> object:
+    """What the keys have in common, if that is enough for any two to compare; else None."""
+    kinds = set(map(type, keys))
+    if kinds <= {int, float, bool}:
+        return "number"
+    if kinds in ({str}, {bytes}):
+        return kinds.pop().__name__
+    if kinds == {tuple} and len(set(map(len, keys))) == 1:
+        shapes = tuple(_shape(column(keys, place)) for place in range(len(keys[0])))
+        return shapes if all(shapes) else None
+    return None
+
+
+@dataclass(frozen=True)
+class Rank(Sort):
+    """Rows are (-count, key). Keys that may not compare are ranked in memory, by one task."""
+
+    keyed: bool = False
+    merge_at = None
+
+    def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
+        for pairs in helpings(chunks, task.memory // 3):
+            if shape := _shape(column(pairs, 0)):
+                ranked(pairs)
+            rows = list(zip(map(neg, map(_COUNT, pairs)), map(_KEY, pairs), strict=True))
+            yield 0, self.write_run([rows], task, label=shape)
+
+    def finish(self, blocks: Sequence[Block], share: Share, task: Task) -> Iterator[list[Any]]:
+        shapes = {run.load(len(run) - 1) for run in blocks}
+        if len(shapes) == 1 and all(shapes):
+            yield from super().finish(blocks, share, task)
+        elif share.number == 0:
+            pages = (run.load(page) for run in blocks for page in range(len(run) - 2))
+            yield from in_lists(ranked(self.records(list(chain.from_iterable(pages)))))
+
+    def records(self, rows: list[Any]) -> list[Any]:
+        return list(zip(map(_COUNT, rows), map(neg, map(_KEY, rows)), strict=True))
+
+
+@dataclass(frozen=True)
+class MostCommon(Top):
+    keyed: bool = False
+
+    def best(self, rows: list[Any]) -> list[Any]:
+        if len(rows) > self.count > 0:
+            least = heapq.nlargest(self.count, map(_COUNT, rows))[-1]
+            rows = [pair for pair in rows if pair[1] >= least]
+        return ranked(rows)[: self.count]

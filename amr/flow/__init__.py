@@ -1,0 +1,1 @@
+"""The public verbs, and the planner that turns them into stages for the engine."""

@@ -1,0 +1,185 @@
+"""Documents as parts: whole, as byte ranges that workers read, or as text cut from a stream."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from amr.checks import KIB, MIB
+from amr.engine.order import Point
+from amr.engine.parts import Chunk, Part
+from amr.engine.task import Task
+from amr.flow.document import Raw
+from amr.formats import decoding
+from amr.formats.framing import Layout, Spaced, recut
+from amr.sources import compression
+from amr.sources.blobs import UNKNOWN, Blob
+
+if TYPE_CHECKING:
+    from amr.flow.reading import Format
+
+SMALLEST_RANGE = 4 * KIB
+_OVERHEAD = 2 * KIB  # what opening a document costs, in bytes of reading
+_INFLATION = 8
+_LAYOUT_HEAD = 64 * KIB
+
+
+class Text(NamedTuple):
+    """Whole records, as UTF-8."""
+
+    data: bytes
+    layout: Layout
+    first_line: Callable[[], int]
+    at_start: bool
+
+
+class Range(NamedTuple):
+    """The records between the last cut before `start` and the last before `stop`."""
+
+    raw: Raw
+    layout: Layout
+    codec: str | None
+    mark: int
+    start: int
+    stop: int
+
+    def read(self, on_guess: Callable[[str], None]) -> Text:
+        blob = self.raw.blob
+        with blob.open() as file:
+            last = self.stop == blob.size
+            stop = self.stop if last else self._cut_before(self.stop, self.start, file)
+            # A range inside one long record is empty, and need not look for that record's start.
+            start = stop and (self._cut_before(self.start, self.mark, file) or self.mark)
+            file.seek(start)
+            data = file.read(stop - start)
+        codec = self.codec
+        if codec is None and not data.isascii() and (codec := _guess(blob)) != "utf-8":
+            on_guess(codec)
+        first_line = functools.partial(_line_at, blob, start)
+        return Text(decoding.to_utf8(data, codec), self.layout, first_line, start == self.mark)
+
+    def _cut_before(self, offset: int, floor: int, file: BinaryIO) -> int:
+        """0 if there is none after `floor`."""
+        step = 4 * KIB
+        while offset > floor:
+            start = max(floor, offset - step)
+            file.seek(start)
+            if cut := self.layout.last_cut(file.read(offset - start)):
+                return start + cut
+            offset, step = start, min(4 * step, 8 * MIB)
+        return 0
+
+
+@dataclass(slots=True)
+class DocumentPart(Part):
+    content: Raw | Range | Text
+
+    def chunks(self, task: Task) -> Iterator[Chunk]:
+        origin = int(self.start), None
+        yield Chunk([self.content], lambda _: origin)
+
+    def split(self, weight: int, grain: int) -> tuple[Part, Part] | None:
+        whole, weight = self.content, max(weight, SMALLEST_RANGE)
+        if not isinstance(whole, Range) or self.weight < weight + weight // 4:
+            return None
+        cut = whole.start + weight
+        middle = int(self.start) + Fraction(cut, whole.raw.blob.size)
+        return (
+            DocumentPart(self.start, middle, weight, whole._replace(stop=cut)),
+            DocumentPart(middle, self.end, whole.stop - cut, whole._replace(start=cut)),
+        )
+
+
+def weight_of(raw: Raw) -> int:
+    packed = not raw.url and raw.location.rpartition(".")[2].lower() in compression.MODULES
+    return raw.blob.size * (_INFLATION if packed else 1) + _OVERHEAD
+
+
+def whole(number: int, raw: Raw) -> DocumentPart:
+    return DocumentPart(number, number + 1, weight_of(raw), raw)
+
+
+def divide(
+    number: int,
+    raw: Raw,
+    reader: Format,
+    size: Callable[[], int] | None,
+    on_guess: Callable[[str], None],
+) -> Generator[DocumentPart]:
+    """A large document's parts. It blocks. `size` is that of a stream's next part; without it,
+    a stream stays whole."""
+    if raw.blob.size != UNKNOWN:
+        with raw.blob.open() as file:
+            head = file.read(_LAYOUT_HEAD)
+        if not compression.kind_of(head):
+            codec, mark = raw.sniff(head)
+            if (
+                decoding.is_cuttable(codec)
+                and (layout := _layout(raw, reader, [head[mark:]])).seekable
+            ):
+                content = Range(raw, layout, codec, mark, mark, raw.blob.size)
+                yield DocumentPart(number, number + 1, raw.blob.size, content)
+                return
+    if size is None:
+        yield whole(number, raw)
+        return
+    start: Point = number
+    for count, text in enumerate(texts(raw, reader, on_guess, size), 1):
+        end = number + Fraction(count, count + 1)  # there is always room for another
+        yield DocumentPart(start, end, len(text.data), text)
+        start = end
+    yield DocumentPart(start, number + 1, 0, Text(b"", Layout(), int, False))
+
+
+def texts(
+    raw: Raw, reader: Format, on_guess: Callable[[str], None], size: Callable[[], int] = lambda: MIB
+) -> Iterator[Text]:
+    """A whole document of plain text, read from the start."""
+    blocks, head, length = raw.text(on_guess), [], 0
+    for block in blocks:
+        head.append(block)
+        if (length := length + len(block)) >= _LAYOUT_HEAD:
+            break
+    layout, line, at_start = _layout(raw, reader, head), 1, True
+    for data in recut(_resized(chain(head, blocks), size), layout.last_cut):
+        yield Text(data, layout, line.__int__, at_start)
+        line, at_start = line + (data.count(b"\n") if reader.numbers_lines else 0), False
+
+
+def _layout(raw: Raw, reader: Format, head: list[bytes]) -> Layout:
+    return reader.layout(b"".join(head)[:_LAYOUT_HEAD], raw)
+
+
+def _resized(blocks: Iterator[bytes], size: Callable[[], int]) -> Iterator[bytes]:
+    for block in blocks:
+        start = 0
+        while start < len(block):
+            yield block[start : (start := start + size())]
+
+
+@functools.lru_cache(16)
+def _guess(blob: Blob) -> str:
+    with blob.open() as file:
+        return decoding.guess(recut(iter(lambda: file.read(256 * KIB), b""), Spaced().last_cut))
+
+
+@functools.lru_cache(4)
+def _counted_lines(blob: Blob) -> dict[int, int]:
+    return {0: 1}
+
+
+def _line_at(blob: Blob, offset: int) -> int:
+    """Lines are counted only when something needs a name, and from the nearest known place."""
+    known = _counted_lines(blob)
+    at = max(place for place in known if place <= offset)
+    line = known[at]
+    with blob.open() as file:
+        file.seek(at)
+        while at < offset and (data := file.read(min(offset - at, 4 * MIB))):
+            at, line = at + len(data), line + data.count(b"\n")
+    known[offset] = line
+    return line

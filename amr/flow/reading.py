@@ -1,0 +1,222 @@
+"""Formats as steps: they take documents, or pieces of them, and yield records."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, ClassVar
+
+from amr.checks import KIB, MIB
+from amr.engine.parts import Chunk, Origin
+from amr.engine.task import Task
+from amr.errors import InputError, UsageError
+from amr.flow import pieces
+from amr.flow.document import Document, Raw
+from amr.flow.pieces import Range, Text
+from amr.formats import framing, html
+from amr.formats.framing import Layout
+from amr.formats.words import Tokenizer, slices
+from amr.report import brief
+from amr.sources.blobs import InMemory
+
+_PAGES_AT_ONCE = 2 * MIB
+_WORTH_NUMPY = 256 * KIB
+
+Readable = tuple[Origin, Iterable[Text]]
+
+
+class Format:
+    """To add a format, say where its text may be cut (`layout`) and how to `parse` a piece."""
+
+    builtin = True
+    verb: ClassVar[str]
+    reads_pages: ClassVar[bool] = False
+    """Whether HTML means the page's text."""
+    numbers_lines: ClassVar[bool] = True
+    divides: ClassVar[bool] = True
+    """Whether pieces of one document may go to different workers."""
+    preload: ClassVar[tuple[str, ...]] = ()
+    """Modules that a worker may as well import while it waits for its first batch."""
+
+    def layout(self, head: bytes, raw: Raw) -> Layout:
+        return framing.Lines()
+
+    def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+    def parse_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
+        for index, string in enumerate(strings.records):
+            raw = Raw("", InMemory(string.encode(errors="replace")), "utf-8")
+            yield from self._parse_all(strings.locate(index), self._plain(raw), task)
+
+    def page_texts(self, pages: list[bytes]) -> Sequence[bytes | None]:
+        """Those that can be had faster than one by one."""
+        return [None] * len(pages)
+
+    def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
+        for item in self.readables(chunks, task):
+            if isinstance(item, Chunk):
+                yield from self.parse_strings(item, task)
+            else:
+                yield from self._parse_all(*item, task)
+
+    def readables(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Readable | Chunk]:
+        """In order. Neighbouring pages are gathered, so that they can be read together."""
+        pages: list[tuple[Origin, bytes]] = []
+        size = 0
+        for chunk in chunks:
+            if all(isinstance(record, str) for record in chunk.records):
+                yield from self._read_pages(pages)
+                yield chunk
+                continue
+            for index, record in enumerate(chunk.records):
+                origin = chunk.locate(index)
+                content = record._raw if isinstance(record, Document) else record
+                if self.reads_pages and isinstance(content, Raw) and content.is_html:
+                    try:
+                        page = content.page(_noting_guess(content, task))
+                    except (InputError, OSError) as error:
+                        task.fail(origin, error, ends_input=True)
+                        continue
+                    task.outcome.bytes_read += 0 if record is not content else content.blob.size
+                    pages.append((origin, page))
+                    if (size := size + len(page)) < _PAGES_AT_ONCE:
+                        continue
+                    content = None
+                yield from self._read_pages(pages)
+                size = 0
+                if isinstance(content, str):
+                    yield chunk.slice(index, index + 1)
+                elif content is not None or record is None:
+                    yield origin, self._texts(content, task, record is content)
+        yield from self._read_pages(pages)
+
+    def _parse_all(self, origin: Origin, texts: Iterable[Text], task: Task) -> Iterator[Chunk]:
+        try:
+            for text in texts:
+                if text.data:
+                    yield from self.parse(text, origin, task)
+        except (InputError, OSError) as error:
+            task.fail(origin, error, ends_input=True)
+
+    def _texts(self, content: Any, task: Task, unread: bool) -> Iterator[Text]:
+        if isinstance(content, Raw):
+            texts: Iterable[Text] = pieces.texts(content, self, _noting_guess(content, task))
+        elif isinstance(content, Range):
+            texts = [content.read(_noting_guess(content.raw, task))]
+        elif isinstance(content, Text):
+            texts = [content]
+        else:
+            raise UsageError(f"{self.verb}() takes documents or strings, not {brief(content)}")
+        for text in texts:
+            task.outcome.bytes_read += len(text.data) if unread else 0
+            yield text
+
+    def _plain(self, raw: Raw) -> Iterator[Text]:
+        assert isinstance(raw.blob, InMemory)
+        yield Text(raw.blob.data, self.layout(raw.blob.data, raw), (1).__int__, True)
+
+    def _read_pages(self, pages: list[tuple[Origin, bytes]]) -> Iterator[Readable]:
+        if pages:
+            known = self.page_texts([page for _, page in pages])
+            for (origin, page), text in zip(pages, known, strict=True):
+                yield origin, _page(page, text)
+            pages.clear()
+
+
+def _page(source: bytes, text: bytes | None) -> Iterator[Text]:
+    if text is None:
+        text = html.page_text(source.decode(errors="replace")).encode()
+    yield Text(text, Layout(), (1).__int__, True)
+
+
+def _noting_guess(raw: Raw, task: Task) -> Callable[[str], None]:
+    return functools.partial(task.outcome.guessed_encodings.__setitem__, raw.location)
+
+
+class Load:
+    """Reads each document whole, for a step that is not a format."""
+
+    builtin = True
+
+    def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
+        for chunk in chunks:
+            try:
+                document = Document._load(chunk.records[0])
+            except (InputError, OSError) as error:
+                task.fail(chunk.locate(0), error, ends_input=True)
+            else:
+                task.outcome.bytes_read += len(document.data)
+                yield Chunk([document], chunk.locate)
+
+
+def by_line(text: Text, origin: Origin) -> Iterator[tuple[bytes, Callable[[int], Origin]]]:
+    """Slices of whole lines, each with a way to turn a line's index in it into an origin."""
+    first_line, before = functools.cache(text.first_line), 0
+
+    def locate(before: int, index: int) -> Origin:
+        return origin if origin[1] is not None else (origin[0], first_line() + before + index)
+
+    for data in slices(text.data, 256 * KIB, whole_lines=True):
+        yield data, functools.partial(locate, before)
+        before += data.count(b"\n")
+
+
+class Lines(Format):
+    verb = "lines"
+    reads_pages = True
+
+    def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+        for data, locate in by_line(text, origin):
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            yield Chunk(data.decode(errors="replace").removesuffix("\n").split("\n"), locate)
+
+
+@dataclass(frozen=True)
+class Words(Format):
+    tokenizer: Tokenizer
+
+    verb = "words"
+    reads_pages = True
+    numbers_lines = False
+    preload = ("amr.formats.word_scan", "icu4py.breakers")
+
+    def layout(self, head: bytes, raw: Raw) -> Layout:
+        if self.tokenizer.ngram > 1:
+            return framing.Paragraphs()
+        return framing.Lines() if self.tokenizer.name == "ja" else framing.Spaced()
+
+    def page_texts(self, pages: list[bytes]) -> Sequence[bytes | None]:
+        if sum(map(len, pages)) < _WORTH_NUMPY and "numpy" not in sys.modules:
+            return super().page_texts(pages)
+        from amr.formats.tidy_html import tidy_texts
+
+        return tidy_texts(pages)
+
+    def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+        return (Chunk(words, lambda _: origin) for words in self.tokenizer.word_lists([text.data]))
+
+    def parse_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
+        """All at once. Which string a word came from is worked out only if someone asks."""
+
+        @functools.cache
+        def ends() -> list[int]:
+            return list(accumulate(map(len, map(self.tokenizer.words, strings.records))))
+
+        def locate(before: int, index: int) -> Origin:
+            return strings.locate(bisect_right(ends(), before + index))
+
+        before = 0
+        for words in self.tokenizer.word_lists([joined(strings)]):
+            yield Chunk(words, functools.partial(locate, before))
+            before += len(words)
+
+
+def joined(strings: Chunk) -> bytes:
+    """With blank lines between them, which no word or n-gram crosses."""
+    return "\n\n".join(strings.records).encode(errors="replace")

@@ -1,0 +1,107 @@
+"""Where flows begin."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar, overload
+
+from amr import checks
+from amr.flow import adapters, functions
+from amr.flow.document import Document
+from amr.flow.flow import Flow
+from amr.flow.inputs import Inputs, Items
+from amr.flow.locations import MAX_BYTES, Locations
+from amr.flow.plan import Plan
+from amr.flow.results import DictResult, ListResult
+from amr.formats.decoding import check_encoding
+from amr.sources.http_rules import check_headers
+
+T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
+R = TypeVar("R")
+
+Path = str | os.PathLike[str]
+Documents = Flow[Document, ListResult[Document]]
+Pairs = Iterable[tuple[K, V]] | Mapping[K, V]
+Mapper = Callable[[T], Pairs[K, V] | Awaitable[Pairs[K, V]] | AsyncIterable[tuple[K, V]]]
+
+
+def items(values: Iterable[T] | AsyncIterable[T]) -> Flow[T, ListResult[T]]:
+    """Each value is an input. They are pulled as they are needed."""
+    if isinstance(values, Flow):
+        raise TypeError("this is a flow already; call its methods, or await it")
+    return Flow(Plan.of(Items(Inputs("items", values))))
+
+
+def urls(
+    locations: str | Iterable[str] | AsyncIterable[str],
+    *,
+    headers: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    max_bytes: int | str = MAX_BYTES,
+) -> Documents:
+    """Pages and files over http(s), and nothing else: a visitor's string cannot read a file.
+
+    :param headers: sent to these URLs' origins, and never on to another.
+    :param encoding: overrides what the server and the page declare.
+    :param max_bytes: the most that one response may hold, decompressed.
+    """
+    return located("urls", locations, True, False, headers, encoding, max_bytes)
+
+
+def files(
+    locations: Path | Iterable[Path] | AsyncIterable[Path], *, encoding: str | None = None
+) -> Documents:
+    """Paths, folders, globs and `s3://` locations. Compressed files are decompressed."""
+    return located("files", locations, False, True, None, encoding, MAX_BYTES)
+
+
+def located(
+    name: str,
+    locations: Any,
+    web: bool,
+    disk: bool,
+    headers: Mapping[str, str] | None,
+    encoding: str | None,
+    max_bytes: int | str,
+) -> Documents:
+    one = isinstance(locations, str | os.PathLike)
+    source = Locations(
+        Inputs(name, [locations] if one else locations),
+        web,
+        disk,
+        check_encoding(encoding),
+        check_headers(headers),
+        checks.byte_size("max_bytes", max_bytes),
+    )
+    return Flow(Plan.of(source))
+
+
+@overload
+def map_reduce(
+    values: Iterable[T] | AsyncIterable[T] | Flow[T],
+    mapper: Mapper[T, K, V],
+    reducer: Callable[[K, list[V]], Awaitable[R]],
+    combiner: Callable[[V, V], V] | None = None,
+) -> Flow[tuple[K, R], DictResult[K, R]]: ...
+@overload
+def map_reduce(
+    values: Iterable[T] | AsyncIterable[T] | Flow[T],
+    mapper: Mapper[T, K, V],
+    reducer: Callable[[K, list[V]], R],
+    combiner: Callable[[V, V], V] | None = None,
+) -> Flow[tuple[K, R], DictResult[K, R]]: ...
+def map_reduce(values: Any, mapper: Any, reducer: Any, combiner: Any = None) -> Any:
+    """The classic form. `mapper` returns or yields (key, value) pairs, or returns a dict.
+    `reducer(key, values)` runs once for each key. `combiner(a, b)` is associative."""
+    functions.check_callable("map_reduce", mapper)
+    functions.check_callable("map_reduce", reducer)
+    flow = values if isinstance(values, Flow) else items(values)
+    pairs: Flow[tuple[Any, Any]] = flow.flat_map(adapters.adapted(mapper, adapters.as_pairs))
+    groups = (
+        pairs.reduce_by_key(combiner).map(adapters.as_group) if combiner else pairs.group_by_key()
+    )
+    reduced = groups.map(adapters.adapted(reducer, adapters.with_key, unpack=True))
+    return Flow(Plan(reduced._plan.branches, "dict"))

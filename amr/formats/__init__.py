@@ -1,0 +1,1 @@
+"""Bytes to records and back. Synchronous, with no I/O of its own."""

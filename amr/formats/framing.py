@@ -1,0 +1,72 @@
+"""Where a text may be cut so that its pieces, read apart, give the same records."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import ClassVar
+
+from amr.formats.words import BLANK_LINE
+
+
+class Layout:
+    """What a reader must know of a text to read any piece of it. This one never cuts."""
+
+    seekable: ClassVar[bool] = False
+    """Whether a cut can be recognised without reading from the start."""
+
+    def last_cut(self, data: bytes) -> int:
+        """The end of the last whole record in the data, or 0."""
+        return 0
+
+
+class Lines(Layout):
+    seekable = True
+
+    def last_cut(self, data: bytes) -> int:
+        return data.rfind(b"\n") + 1
+
+
+class Spaced(Layout):
+    """At any white space, so that one endless line can be divided too."""
+
+    seekable = True
+
+    def last_cut(self, data: bytes) -> int:
+        cut = data.rfind(b"\n")
+        for space in (b" ", b"\t", b"\r"):
+            cut = max(cut, data.rfind(space, cut + 1))
+        return cut + 1
+
+
+class Paragraphs(Layout):
+    """At blank lines. Being rare in some texts, they are not searched for backwards."""
+
+    _LAST = re.compile(rb".*" + BLANK_LINE.pattern, re.DOTALL)
+
+    def last_cut(self, data: bytes) -> int:
+        match = self._LAST.match(data)
+        return match.end() if match else 0
+
+
+def recut(blocks: Iterable[bytes], last_cut: Callable[[bytes], int]) -> Iterator[bytes]:
+    """The same bytes, in blocks that end at cuts. Before an error, what is whole comes out."""
+    held: list[bytes] = []
+    size = uncut = 0
+    try:
+        for block in blocks:
+            if size > 2 * uncut:  # doubling keeps the search for a distant cut linear
+                data = b"".join(held)
+                if cut := last_cut(data):
+                    yield data[:cut]
+                held, size = [data[cut:]], size - cut
+                uncut = 0 if cut else size
+            held.append(block)
+            size += len(block)
+    except Exception:
+        data = b"".join(held)
+        if cut := last_cut(data):
+            yield data[:cut]
+        raise
+    if size:
+        yield b"".join(held)

@@ -1,0 +1,150 @@
+"""Counting words in bulk: count chunks first, and find their words after merging."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from amr.checks import KIB, MIB
+from amr.formats.words import Tokenizer, slices
+
+if TYPE_CHECKING:
+    from amr.formats.arrays import Array
+    from amr.formats.word_scan import Tally
+
+    Counts = tuple[dict[int, Tally], dict[bytes, int]]
+
+_WORTH_NUMPY = 128 * KIB  # below this, importing it costs more than it saves
+_SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
+_SORT = 8 * MIB
+_WORDS_AT_ONCE = 50_000
+
+
+class ChunkCounts:
+    """How often each chunk of text occurred. `word_scan` says what a chunk is."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._unscanned: list[bytes] = []
+        self._unscanned_size = 0
+        self._unsorted: defaultdict[int, list[Array]] = defaultdict(list)
+        self._scanned = self._sorted = 0
+        self.packed: defaultdict[int, list[Tally]] = defaultdict(list)
+        self.loose: Counter[bytes] = Counter()
+        self._loose_size = 0
+
+    def add_text(self, text: bytes) -> None:
+        for piece in slices(text, _SCAN):
+            self._unscanned.append(piece)
+            self._unscanned_size += len(piece)
+            if self._unscanned_size >= _SCAN:
+                self._scan()
+
+    def add_counts(self, counts: Counts) -> None:
+        packed, loose = counts
+        for width, tally in packed.items():
+            self.packed[width].append(tally)
+        self.loose.update(loose)
+        self._loose_size += sum(map(len, loose))
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes held."""
+        tallies = (tally for tallies in self.packed.values() for tally in tallies)
+        packed = sum(tally.rows.nbytes + tally.counts.nbytes for tally in tallies)
+        return packed + 100 * len(self.loose) + self._loose_size
+
+    def merged(self) -> Counts:
+        """Everything so far, as `add_counts` takes it."""
+        self._scan()
+        self._sort()
+        for width, tallies in self.packed.items():
+            if len(tallies) > 1:
+                from amr.formats import word_scan
+
+                self.packed[width] = [word_scan.merge(tallies)]
+        self._loose_size = sum(map(len, self.loose))
+        return {width: tallies[0] for width, tallies in self.packed.items()}, dict(self.loose)
+
+    def partitioned(self, count: int) -> list[Counts]:
+        packed, loose = self.merged()
+        if count == 1:
+            return [(packed, loose)]
+        shares: list[Counts] = [({}, {}) for _ in range(count)]
+        for chunk, times in loose.items():
+            shares[zlib.crc32(chunk) % count][1][chunk] = times
+        for width, tally in packed.items():
+            from amr.formats import word_scan
+
+            homes = (word_scan.row_hashes(tally.rows | 0x2020202020202020) >> 40) * count >> 24
+            for home, (share, _) in enumerate(shares):
+                if (mine := homes == home).any():
+                    share[width] = word_scan.select(tally, mine)
+        return shares
+
+    def word_counts(self) -> Iterator[list[tuple[str, int]]]:
+        """Words with counts. A word that several chunks hold may come more than once."""
+        packed, loose = self.merged()
+        for tally in packed.values():
+            from amr.formats import word_scan
+
+            plain = word_scan.is_ascii(tally.rows)
+            if plain.any():
+                yield from self._ascii_words(word_scan.select(tally, plain))
+            rest = word_scan.select(tally, ~plain)
+            for chunk, count in zip(word_scan.unpack(rest.rows), rest.counts.tolist(), strict=True):
+                loose[chunk] = loose.get(chunk, 0) + count
+        chunks = iter(loose.items())
+        while some := dict(islice(chunks, _WORDS_AT_ONCE)):
+            yield list(self._tokenizer.count_words(some))
+
+    def _ascii_words(self, tally: Tally) -> Iterator[list[tuple[str, int]]]:
+        from amr.formats import word_scan
+
+        tokenizer = self._tokenizer
+        if not tokenizer.keep_case:
+            tally = word_scan.merge([tally._replace(rows=word_scan.lower_ascii(tally.rows))])
+        if tokenizer.name == "unicode":
+            letters = tally.rows.view("u1")
+            tally = word_scan.select(tally, ((letters != ord("_")) & (letters != 0)).any(axis=1))
+        for start in range(0, len(tally.rows), _WORDS_AT_ONCE):
+            some = slice(start, start + _WORDS_AT_ONCE)
+            words = b"\n".join(word_scan.unpack(tally.rows[some])).decode().split("\n")
+            pairs = list(zip(words, tally.counts[some].tolist(), strict=True))
+            yield [p for p in pairs if tokenizer.keeps(p[0])] if tokenizer.filters else pairs
+
+    def _scan(self) -> None:
+        pieces, size = self._unscanned, self._unscanned_size
+        self._unscanned, self._unscanned_size = [], 0
+        # Packing pads with NUL, so it cannot tell a NUL in the text from the end of a chunk.
+        if not size or self._scanned + size < _WORTH_NUMPY or any(b"\0" in p for p in pieces):
+            self._add_loose(b" ".join(pieces).split())
+            return
+        from amr.formats import word_scan
+
+        text = b" ".join([b"", *pieces, word_scan.PADDING])
+        starts, lengths = word_scan.chunk_spans(text, self._tokenizer.name == "unicode")
+        for width, chosen in word_scan.by_width(lengths):
+            spans = starts.take(chosen), lengths.take(chosen)
+            if not width:
+                self._add_loose(list(word_scan.cut_out(text, *spans)))
+            elif len(chosen):
+                self._unsorted[width].append(word_scan.pack(text, *spans, width))
+        self._scanned += size
+        if self._scanned - self._sorted >= _SORT:
+            self._sort()
+
+    def _add_loose(self, chunks: list[bytes]) -> None:
+        self.loose.update(chunks)
+        self._loose_size += sum(map(len, chunks))
+
+    def _sort(self) -> None:
+        self._sorted = self._scanned
+        while self._unsorted:
+            from amr.formats import word_scan
+
+            width, pieces = self._unsorted.popitem()
+            self.packed[width].append(word_scan.count_rows(pieces))

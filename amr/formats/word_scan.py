@@ -1,0 +1,139 @@
+"""Cuts UTF-8 text into chunks at certain word breaks, and counts them as packed integers.
+
+A chunk of ASCII is exactly one segment. Any other chunk still needs the tokenizer, which then
+runs once per distinct chunk and not once per occurrence.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from amr.formats.arrays import GOLDEN, Array, run_starts, windows
+
+WIDTHS = (8, 16, 32, 64)
+PADDING = b" " * WIDTHS[-1]
+_HIGH_BITS = np.uint64(0x8080808080808080)
+_FIRST_BYTES = {
+    width: (np.tri(width + 1, width, -1, np.uint8) * 255).view(np.uint64) for width in WIDTHS
+}
+
+
+class Tally(NamedTuple):
+    """Chunks of one width, zero-padded, a row each. Rarely, equal rows are left unmerged."""
+
+    rows: Array
+    counts: Array
+
+
+def chunk_spans(text: bytes, unicode: bool) -> tuple[Array, Array]:
+    """Starts and lengths, in a text that begins with a space and ends with PADDING."""
+    data = np.frombuffer(text, np.uint8)
+    solid = (data != 32) & (data - 9 > 4)
+    inside = _in_word(data, solid) if unicode else solid & (data - 28 > 3)
+    edges = (inside[1:] != inside[:-1]).nonzero()[0]
+    starts = edges[0::2]
+    return starts + 1, edges[1::2] - starts
+
+
+def _in_word(data: Array, solid: Array) -> Array:
+    """UAX #29 for ASCII. Punctuation that touches other text stays in the chunk, for ICU."""
+    letter, digit, other = (data | 32) - 97 < 26, data - 48 < 10, data > 127
+    inside: Array = letter | digit | other | (data == ord("_"))
+    middle = data[1:-1]
+    apostrophe = middle == ord("'")
+    joins_both = apostrophe | (middle == ord("."))
+    joins_letters = joins_both | (middle == ord(":"))
+    joins_digits = joins_both | (middle == ord(",")) | (middle == ord(";"))
+    inside[1:-1] |= (
+        (joins_letters & letter[2:] & (letter[:-2] | other[:-2]))
+        | (joins_digits & digit[2:] & (digit[:-2] | other[:-2]))
+        | (solid[1:-1] & other[2:])
+        | (apostrophe & other[:-2])
+    )
+    return inside
+
+
+def pack(text: bytes, starts: Array, lengths: Array, width: int) -> Array:
+    """A row for each chunk, cut off at `width` bytes."""
+    rows: Array = windows(text, width)[starts].view(np.uint64).reshape(-1, width // 8)
+    rows &= _FIRST_BYTES[width].take(lengths, axis=0, mode="clip")
+    return rows
+
+
+def by_width(lengths: Array) -> Iterator[tuple[int, Array]]:
+    """The indexes of the chunks that need each width, then (as width 0) of those too long."""
+    longer = (lengths > WIDTHS[0]).nonzero()[0]
+    yield WIDTHS[0], (lengths <= WIDTHS[0]).nonzero()[0]
+    for width in WIDTHS[1:]:
+        fits = lengths.take(longer) <= width
+        yield width, longer.compress(fits)
+        longer = longer.compress(~fits)
+    yield 0, longer
+
+
+def cut_out(text: bytes, starts: Array, lengths: Array) -> Iterator[bytes]:
+    return map(text.__getitem__, map(slice, starts.tolist(), (starts + lengths).tolist()))
+
+
+def row_hashes(rows: Array) -> Array:
+    hashes: Array = rows[:, 0] * GOLDEN
+    for column in range(1, rows.shape[1]):
+        hashes ^= hashes >> np.uint64(29)
+        hashes += rows[:, column]
+        hashes *= GOLDEN
+    return hashes
+
+
+def group_rows(rows: Array) -> tuple[Array, Array, Array]:
+    """An order that brings equal rows together, where each run starts in it, and its row."""
+    # Sorting hashes with the index in their low bits is several times faster than argsort.
+    index_bits = np.uint64((1 << len(rows).bit_length()) - 1)
+    keys = row_hashes(rows) & ~index_bits
+    keys |= np.arange(len(rows), dtype=np.uint64)
+    keys.sort()
+    order = (keys & index_bits).view(np.int64)
+    ordered = rows.take(order, axis=0)
+    changed = ordered[1:, 0] != ordered[:-1, 0]
+    for column in range(1, rows.shape[1]):
+        changed |= ordered[1:, column] != ordered[:-1, column]
+    firsts = run_starts(changed)
+    return order, firsts, ordered.take(firsts, axis=0)
+
+
+def count_rows(pieces: list[Array]) -> Tally:
+    rows = np.concatenate(pieces)
+    if rows.shape[1] == 1:
+        flat = rows.ravel()
+        flat.sort()
+        firsts = run_starts(flat[1:] != flat[:-1])
+        distinct = rows.take(firsts, axis=0)
+    else:
+        _, firsts, distinct = group_rows(rows)
+    return Tally(distinct, np.diff(firsts, append=len(rows)))
+
+
+def merge(tallies: list[Tally]) -> Tally:
+    order, firsts, distinct = group_rows(np.concatenate([tally.rows for tally in tallies]))
+    counts = np.concatenate([tally.counts for tally in tallies]).take(order)
+    return Tally(distinct, np.add.reduceat(counts, firsts))
+
+
+def select(tally: Tally, chosen: Array) -> Tally:
+    return Tally(tally.rows.compress(chosen, axis=0), tally.counts.compress(chosen))
+
+
+def is_ascii(rows: Array) -> Array:
+    ascii_only: Array = np.bitwise_or.reduce(rows, axis=1) & _HIGH_BITS == 0
+    return ascii_only
+
+
+def lower_ascii(rows: Array) -> Array:
+    data = rows.view(np.uint8)
+    lowered: Array = (data | (data - 65 < 26).view(np.uint8) << 5).view(np.uint64)
+    return lowered
+
+
+def unpack(rows: Array) -> list[bytes]:
+    chunks: list[bytes] = rows.view(f"S{rows.shape[1] * 8}").ravel().tolist()
+    return chunks

@@ -1,0 +1,1 @@
+"""Where bytes come from and go to: HTTP, files and object stores."""

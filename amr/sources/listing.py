@@ -1,0 +1,67 @@
+"""Paths, folders and globs, as the files that they name. Everything here blocks."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from amr.errors import InputError, SkippedInputError
+from amr.sources.blobs import UNKNOWN, Blob, LocalFile
+
+_LOOKS_LIKE_A_SITE = re.compile(
+    r"(?i)(?:www\.[\w.-]+|[\w.-]+\.(?:com|org|net|edu|gov|io|dev|info|app|co|uk|de|jp|fr|ru|cn)"
+    r"|localhost|\d+\.\d+\.\d+\.\d+)(?::\d+)?(?:/|$)"
+)
+
+
+class Entry(NamedTuple):
+    location: str
+    content: Blob | Exception
+    found: bool = False
+    """In a folder or by a pattern, as opposed to named."""
+
+
+def list_files(name: str) -> Iterator[Entry]:
+    """In sorted order. As in a shell, names that start with a dot are left out unless spelled."""
+    path = os.path.expanduser(name)
+    if "\0" in path:
+        yield Entry(name, InputError("not a path: it holds a NUL character"))
+    elif os.path.lexists(path):
+        yield from _visit(path, False, ())
+    elif re.search(r"[*?[]", path) and "://" not in path:
+        matches = sorted(set(glob.glob(path, recursive=True)))
+        if "**" in path:  # it has already descended, so a folder's files would come twice
+            matches = [match for match in matches if not os.path.isdir(match)]
+        for match in matches:
+            yield from _visit(match, True, ())
+        if not matches:
+            yield Entry(name, FileNotFoundError(errno.ENOENT, "no file matches this pattern"))
+    elif "://" in name:
+        yield Entry(name, InputError("not a file; amr.urls reads http(s), and amr.files s3://"))
+    else:
+        hint = f"; for a web page, write https://{name}" if _LOOKS_LIKE_A_SITE.match(name) else ""
+        yield Entry(name, FileNotFoundError(errno.ENOENT, f"no such file or folder{hint}"))
+
+
+def _visit(path: str, found: bool, ancestors: tuple[tuple[int, int], ...]) -> Iterator[Entry]:
+    try:
+        status = os.stat(path)
+        names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
+    except OSError as error:
+        yield Entry(path, type(error)(error.errno, error.strerror), found)
+        return
+    if names is not None:
+        if (folder := (status.st_dev, status.st_ino)) not in ancestors:  # links can form a loop
+            for name in names:
+                if not name.startswith("."):
+                    yield from _visit(os.path.join(path, name), True, (*ancestors, folder))
+    elif stat.S_ISREG(status.st_mode):
+        version = f"{status.st_size}:{status.st_mtime_ns}"
+        yield Entry(path, LocalFile(path, status.st_size, version), found)
+    else:  # a pipe, as from the shell's <(...), is read once and from the start
+        yield Entry(path, SkippedInputError() if found else LocalFile(path, UNKNOWN), found)

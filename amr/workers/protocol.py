@@ -1,0 +1,47 @@
+"""What the two ends of a worker agree on. Nothing here may import asyncio: workers start fast."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from amr.workers import pickling
+from amr.workers.pickling import Buffer
+
+
+class Cursor(Protocol):
+    """Two integers that outlive a worker: which call it is in, and a sign of life."""
+
+    def __getitem__(self, slot: int, /) -> int: ...
+    def __setitem__(self, slot: int, value: int, /) -> None: ...
+
+
+CALL, PULSE = 0, 1
+CURSOR_BYTES = 16
+# In the CALL slot, numbers from 0 name a call of a user's function. Otherwise:
+UNSTARTED = -1
+UNTIMED = -2  # in amr's own code
+TIMED = -3  # in a user's code, which no single record answers for
+
+Function = Callable[[Any, Cursor], Any]
+
+LENGTH = struct.Struct("<Q")
+_COPY_BELOW = 64 * 1024
+
+
+def encode(message: object) -> list[Buffer]:
+    """A length, that many bytes of pickle, then the large buffers, which are never copied."""
+    large: list[memoryview] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _COPY_BELOW:
+            return True
+        large.append(buffer.raw())
+        return False
+
+    body = pickling.dumps(message, keep_inside)
+    head = pickle.dumps([len(body), *(buffer.nbytes for buffer in large)])
+    start = LENGTH.pack(len(head)) + head
+    return [start + body, *large] if len(body) < _COPY_BELOW else [start, body, *large]
