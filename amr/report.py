@@ -60,6 +60,8 @@ class Report:
     seconds: float = 0.0
     compute_seconds: float = 0.0
     """Time spent in workers, added up."""
+    status: str = ""
+    """The latest word from a streaming command."""
     finished: bool = False
 
     @property

@@ -154,16 +154,26 @@ class Load:
                 yield Chunk([document], chunk.locate)
 
 
-def by_line(text: Text, origin: Origin) -> Iterator[tuple[bytes, Callable[[int], Origin]]]:
-    """Slices of whole lines, each with a way to turn a line's index in it into an origin."""
-    first_line, before = functools.cache(text.first_line), 0
+def line_locator(text: Text, origin: Origin) -> Callable[[int], Origin]:
+    """From the index of a line in the text to an origin. A string keeps the one it had."""
+    first_line = functools.cache(text.first_line)
+    return lambda index: origin if origin[1] is not None else (origin[0], first_line() + index)
 
-    def locate(before: int, index: int) -> Origin:
-        return origin if origin[1] is not None else (origin[0], first_line() + before + index)
+
+def by_line(text: Text, origin: Origin) -> Iterator[tuple[bytes, Callable[[int], Origin]]]:
+    """Slices of whole lines, each with a locator of its own."""
+    locate, start = line_locator(text, origin), 0
+
+    @functools.cache
+    def lines_before(start: int) -> int:
+        return text.data.count(b"\n", 0, start)
+
+    def locate_from(start: int, index: int) -> Origin:
+        return locate(lines_before(start) + index)
 
     for data in slices(text.data, 256 * KIB, whole_lines=True):
-        yield data, functools.partial(locate, before)
-        before += data.count(b"\n")
+        yield data, functools.partial(locate_from, start)
+        start += len(data)
 
 
 class Lines(Format):

@@ -1,0 +1,3 @@
+from amr.cli.main import main
+
+main()

@@ -1,0 +1,68 @@
+"""`amr count`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import click
+
+from amr.cli import options, running
+from amr.cli.showing import Display
+from amr.engine.reducers.by_key import Sum
+from amr.errors import JobError
+from amr.flow.flow import Flow
+from amr.flow.grouping import FOUND, Grouping
+from amr.formats.fields import as_number
+from amr.report import Report
+
+_MOST_LISTED = 60
+
+
+@click.command("count", epilog=options.INPUT_HELP)
+@click.option(
+    "--key",
+    "keys",
+    metavar="FIELD",
+    multiple=True,
+    required=True,
+    help="Group by this column or dotted path. Repeat it for more.",
+)
+@click.option("--sum", "summed", metavar="FIELD", help="Add up this field, instead of counting.")
+@options.results
+@options.inputs
+@options.running
+def command(keys: tuple[str, ...], summed: str | None, **values: Any) -> int:
+    """Group records by fields, and count them: GROUP BY for JSON Lines, JSON arrays, CSV and TSV.
+
+    A missing field, a null and an empty cell count under the empty key. A list counts once under
+    each of its elements.
+
+    \b
+      amr count --key name.first people.jsonl
+      amr count --key keyword --key week --key region --sum hits logs/
+    """
+    grouping = Grouping(tuple(dict.fromkeys(keys)), summed)
+    totals: Flow[Any] = Flow(
+        options.documents(values)._plan.then(grouping).shuffle(Sum(), "counter")
+    )
+    total_name = summed or "count"
+    while total_name in keys:
+        total_name = f"total_{total_name}"
+    display = Display(values, (*grouping.keys, total_name))
+    as_rows, check = partial(_as_rows, grouping), partial(_check_fields, grouping)
+    return running.run(values, lambda session: display.show(totals, session, as_rows, check))
+
+
+def _as_rows(grouping: Grouping, pairs: Sequence[Any]) -> Sequence[Any]:
+    if grouping.summed:
+        pairs = [(key, as_number(units)) for key, units in pairs]
+    return pairs if len(grouping.keys) == 1 else [(*key, total) for key, total in pairs]
+
+
+def _check_fields(grouping: Grouping, report: Report) -> None:
+    found = sorted(name.removeprefix(FOUND) for name in report.counters)
+    report.counters.clear()
+    missing = [path for path in grouping.paths if path not in found]
+    if missing and found:
+        listed = ", ".join(found[:_MOST_LISTED]) + ", ..." * (len(found) > _MOST_LISTED)
+        raise JobError(f"no record has {' or '.join(map(repr, missing))}; the fields are: {listed}")

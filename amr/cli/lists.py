@@ -1,0 +1,49 @@
+"""Lists of inputs and of stop words, as people type them or save them from a spreadsheet."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import click
+
+from amr.errors import InputError, describe
+from amr.flow.document import Raw
+from amr.sources.blobs import UNKNOWN, LocalFile, StandardInput
+
+_COLUMN_TITLE = re.compile(r"(?i)(?:url|uri|link|address|input|path|file(?:name)?|page)s?:?")
+
+
+def read_inputs(path: str) -> list[str]:
+    """One a line. Blank lines, `#` comments and a column's title are passed over."""
+    names = [name for name in map(_first_cell, _lines(path)) if name]
+    if names and _COLUMN_TITLE.fullmatch(names[0]) and not os.path.exists(names[0]):
+        del names[0]
+    return names
+
+
+def read_stopwords(path: str) -> list[str]:
+    """Separated by lines, spaces, commas or semicolons. `#` starts a comment, as does Snowball's `|`."""
+    lines = (re.split(r"\||\s#\s", line)[0] for line in _lines(path))
+    return [word.strip('"') for line in lines for word in re.findall(r"[^\s,;、]+", line)]
+
+
+def _first_cell(line: str) -> str:
+    if os.path.exists(line):
+        return line
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"[,;\s]*', line):
+        return quoted[1].replace('""', '"').strip()
+    return line.partition("\t")[0].rstrip(",; ")
+
+
+def _lines(path: str) -> list[str]:
+    raw = Raw(
+        path, StandardInput() if path == "-" else LocalFile(os.path.expanduser(path), UNKNOWN)
+    )
+    try:
+        data = b"".join(raw.text(lambda codec: None))
+    except (OSError, InputError) as error:
+        reason = getattr(error, "strerror", None) or describe(error)
+        raise click.UsageError(f"cannot read {path}: {reason}") from None
+    lines = (line.decode(errors="replace").strip().strip("\ufeff") for line in data.splitlines())
+    return [line for line in lines if line and not line.startswith("#")]

@@ -1,0 +1,86 @@
+"""The `amr` command."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from amr import __version__
+from amr.cli.messages import complain
+from amr.errors import InputError, JobError, UsageError, describe
+
+_COMMANDS = {
+    "wordcount": "Count words across URLs and files.",
+    "count": "Group and count JSON, CSV or TSV records.",
+    "index": "Build a positional inverted index.",
+    "search": "Search an index.",
+    "streaming": "Run a Hadoop Streaming job, without Hadoop.",
+}
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"amr.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> int:
+        """The exit status. click itself would answer Ctrl-C and a closed pipe with 1."""
+        try:
+            return int(super().invoke(ctx) or 0)
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        except BrokenPipeError:
+            return 0
+        except (JobError, InputError, UsageError, OSError) as error:
+            if isinstance(error.__cause__, BrokenPipeError):
+                return 0
+            complain(describe(error))
+            return 2 if isinstance(error, UsageError) else 1
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="amr")
+def amr() -> None:
+    """MapReduce you can await, from the shell.
+
+    \b
+      amr wordcount https://example.com docs/ notes.txt.gz
+      amr count --key name.first people.jsonl
+    """
+
+
+def main() -> NoReturn:
+    gc.disable()  # imports make many objects and no garbage; `run` turns it on again
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        status = amr.main(prog_name="amr", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        status = 128 + signal.SIGINT
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    # Everything is closed by now. Unloading modules is slow, and a thread may wait on a pipe.
+    os._exit(status)

@@ -1,0 +1,22 @@
+"""Text for people. What came from an input can never act on the terminal."""
+
+import re
+import sys
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029]")
+
+
+def inert(text: str, keep: str = "") -> str:
+    return _CONTROLS.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(inert(text, keep="\n\t"), file=sys.stderr)
+
+
+def complain(text: str) -> None:
+    say(f"amr: {text}")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

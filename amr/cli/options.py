@@ -1,0 +1,140 @@
+"""Options that several commands share, and what they mean to the library."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import click
+
+from amr import checks
+from amr.cli import lists
+from amr.flow.start import Documents, located
+from amr.formats.words import TOKENIZERS, WordOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+Values = dict[str, Any]
+
+FORMATS = ("table", "tsv", "csv", "json", "jsonl")
+
+
+def _group(*decorators: Any) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _option(*names: str, says: str, metavar: str | None = None, **settings: Any) -> Any:
+    return click.option(*names, help=says, metavar=metavar, **settings)
+
+
+def _number(name: str, says: str, least: int = 1) -> Any:
+    def check(context: click.Context, parameter: click.Parameter, value: int | None) -> int | None:
+        with usage_errors():
+            return None if value is None else checks.whole_number(name, value, least)
+
+    return _option(name, says=says, metavar="N", type=int, callback=check)
+
+
+words = _group(
+    _option(
+        "--tokenizer",
+        type=click.Choice(TOKENIZERS, case_sensitive=False),
+        says="Unicode's words in any script (default), whatever stands between spaces, "
+        "or Japanese morphology.",
+    ),
+    _option("--keep-case", is_flag=True, says="Do not lower-case words."),
+    _option("--nouns", is_flag=True, says="Japanese content nouns only; implies --tokenizer ja."),
+    _option("--stopwords", metavar="FILE", says="Leave out the words that this file lists."),
+    _number("--min-length", "Leave out words of fewer characters."),
+    _number("--ngram", "Take runs of N words."),
+)
+
+results = _group(
+    _number("--top", "Only the first N rows (default: 20 in a table, otherwise all)."),
+    _option(
+        "--format",
+        type=click.Choice(FORMATS, case_sensitive=False),
+        says="Default: a table on a terminal, by the suffix of -o, otherwise tsv.",
+    ),
+    _option("-o", "--output", metavar="FILE", says="Write here, atomically; s3:// works too."),
+)
+
+inputs = _group(
+    click.argument("inputs", metavar="INPUT...", nargs=-1),
+    _option(
+        "-i",
+        "--inputs-from",
+        metavar="FILE",
+        multiple=True,
+        says="Read inputs, one a line, from here.",
+    ),
+    _option("--encoding", metavar="NAME", says="Decode with this, whatever inputs declare."),
+    _option("-H", "--header", metavar="'NAME: VALUE'", multiple=True, says="Send an HTTP header."),
+    _option("--max-bytes", metavar="SIZE", default="64MiB", says="The largest response (64MiB)."),
+)
+
+running = _group(
+    _number("--workers", "Worker processes (default: one for each core).", least=0),
+    _option("--memory", metavar="SIZE", says="Spill to disk beyond this (256MiB for each worker)."),
+    _number("--concurrency", "Fetches in flight (100)."),
+    _number("--per-host", "Fetches in flight to one host (20)."),
+    _number("--retries", "Further attempts at an input that fails (3).", least=0),
+    _option("--timeout", metavar="SECONDS", type=float, says="For each attempt at a fetch (30)."),
+    _option("--checkpoint", metavar="DIR", says="Resume from here, and redo only what changed."),
+    _option("--cluster", metavar="ADDRESS", says="Run on this Dask scheduler's workers."),
+    _option("--report", metavar="FILE", says="Write the job's report here, as JSON."),
+    _option("-q", "--quiet", is_flag=True, says="No progress or notes; only errors."),
+    _option("-v", "--verbose", is_flag=True, says="Log retries, and sum up at the end."),
+)
+
+INPUT_HELP = """An INPUT is a URL, file, folder, glob, s3:// location, or - for standard input.
+A run goes on past a failed input, names it on stderr and exits 1."""
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """The library checks options; here, its complaints are the user's mistakes."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise click.UsageError(str(error), click.get_current_context(silent=True)) from None
+
+
+def given(values: Values, *names: str) -> Any:
+    return {name: values[name] for name in names if values.get(name) is not None}
+
+
+def documents(values: Values) -> Documents:
+    names = list(values["inputs"])
+    for path in values["inputs_from"]:
+        names += lists.read_inputs(path)
+    if not names and not values["inputs_from"]:
+        if (
+            sys.stdin is None
+            or sys.stdin.isatty()
+            or os.path.samestat(os.fstat(0), os.stat(os.devnull))
+        ):
+            raise click.UsageError("name at least one INPUT: a URL, file, folder, glob or -")
+        names = ["-"]
+    headers = {}
+    for header in values["header"]:
+        name, colon, value = header.partition(":")
+        if not colon:
+            raise click.UsageError("--header takes 'Name: value', with a colon")
+        headers[name.strip()] = value.strip()
+    with usage_errors():
+        return located("files", names, True, True, headers, values["encoding"], values["max_bytes"])
+
+
+def word_options(values: Values) -> WordOptions:
+    options: WordOptions = given(values, "tokenizer", "keep_case", "nouns", "min_length", "ngram")
+    if values["stopwords"]:
+        options["stopwords"] = lists.read_stopwords(values["stopwords"])
+    return options

@@ -1,0 +1,149 @@
+"""Runs a command's job: the loop, signals, progress, the report and the exit status."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import fields
+from typing import Any
+
+from amr.cli.messages import complain, inert, plural, say
+from amr.cli.options import Values, given, usage_errors
+from amr.errors import JobError, describe
+from amr.flow.options import RunOptions, policy_from
+from amr.flow.runtime import Runtime, run_on_new_loop
+from amr.report import Report
+
+_MOST_NAMED = 100
+
+
+class Session:
+    """What a command needs to run its job."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self.options: RunOptions = given(values, "retries", "timeout", "concurrency", "checkpoint")
+        self.options["on_error"] = "skip"
+        shared = given(values, "workers", "memory", "per_host", "cluster")
+        with usage_errors():
+            policy_from(self.options)
+            self.runtime = Runtime(allow_private=True, **shared)
+        self._display: Any = None
+
+    def hide_progress(self) -> None:
+        if self._display:
+            self._display.stop()
+
+    @asynccontextmanager
+    async def _watching(self) -> AsyncIterator[None]:
+        if self._values["quiet"] or not sys.stderr.isatty():
+            yield
+            return
+        from amr.cli.progress import Progress
+
+        self._display = Progress(lambda: [job.report for job in self.runtime._jobs])
+        async with self._display.running():
+            yield
+
+    async def _run(self, work: Callable[[Session], Awaitable[Report]]) -> Report:
+        async with AsyncExitStack() as stack:
+            write_report = None
+            if self._values["report"]:  # opened first, so that a bad path costs no work
+                from amr.sources import atomic
+
+                write_report = await stack.enter_async_context(
+                    atomic.writing(self._values["report"])
+                )
+            failure = None
+            try:
+                async with self.runtime, self._watching():
+                    report = await work(self)
+            except JobError as error:
+                failure, report = error, error.report or Report()
+            if write_report:
+                await write_report(_as_json(report))
+        if failure:
+            raise failure
+        return report
+
+
+def run(values: Values, work: Callable[[Session], Awaitable[Report]]) -> int:
+    session = Session(values)
+    if values["verbose"]:
+        logging.getLogger("amr").addHandler(_ToStderr())
+        logging.getLogger("amr").setLevel(logging.INFO)
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
+    gc.enable()
+    stopped_by: list[int] = []
+
+    async def main() -> Report:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+
+        def stop(number: int) -> None:
+            if stopped_by or not task:  # asked twice; the janitor clears up
+                os._exit(128 + number)
+            stopped_by.append(number)
+            task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop, number)
+        return await session._run(work)
+
+    try:
+        report = run_on_new_loop(main())
+    except asyncio.CancelledError:
+        return 128 + stopped_by[0]
+    _sum_up(report, values)
+    return 1 if report.failures else 0
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.getMessage())
+
+
+def _sum_up(report: Report, values: Values) -> None:
+    named = report.failures if values["verbose"] else report.failures[:_MOST_NAMED]
+    for failure in named:
+        complain(inert(str(failure)))
+    if unnamed := len(report.failures) - len(named):
+        complain(f"and {unnamed:,} more failures; -v or --report FILE names them all")
+    if values["quiet"]:
+        return
+    if report.skipped:
+        complain(f"skipped {plural(report.skipped, 'binary file')}")
+    guesses = sorted(report.guessed_encodings.items())
+    for name, codec in guesses if values["verbose"] else guesses[:3]:
+        complain(f"{inert(name)}: read as {codec}, which is a guess; --encoding overrides it")
+    if len(guesses) > 3 and not values["verbose"]:
+        complain(f"guessed {len(guesses) - 3:,} more encodings; -v names them all")
+    if values["verbose"] or sys.stderr.isatty():
+        facts = [plural(report.done, "input"), f"{report.bytes_read / 1e6:,.1f} MB"]
+        facts += [f"{report.reused:,} from the checkpoint"] * bool(report.reused)
+        facts += [f"{report.retries:,} retried"] * bool(report.retries)
+        facts += [f"{len(report.failures):,} failed"] * bool(report.failures)
+        say(f"{', '.join(facts)} in {report.seconds:.2f} s")
+
+
+def _as_json(report: Report) -> bytes:
+    import json
+
+    facts = {field.name: getattr(report, field.name) for field in fields(report)}
+    facts["complete"] = report.complete
+    facts["failures"] = [
+        {
+            "input": f.input,
+            "position": f.position,
+            "error": describe(f.error),
+            "attempts": f.attempts,
+        }
+        for f in report.failures
+    ]
+    return json.dumps(facts, indent=2, default=str).encode() + b"\n"

@@ -1,0 +1,81 @@
+"""`.jsonl()` and `.csv()`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from amr.engine.parts import CHUNK_RECORDS, Chunk, Origin
+from amr.engine.task import Task
+from amr.errors import InputError
+from amr.flow.document import Raw
+from amr.flow.pieces import Text
+from amr.flow.reading import Format, by_line, line_locator
+from amr.formats import json_records
+from amr.formats.framing import Layout
+from amr.formats.table import Table
+
+Locate = Callable[[int], Origin]
+
+
+@dataclass(frozen=True)
+class JsonLines(Format):
+    kind: Any = Any
+    verb = "jsonl"
+    preload = ("amr.flow.records",)
+
+    @classmethod
+    def of(cls, kind: Any) -> JsonLines:
+        msgspec.json.Decoder(kind or Any)  # raises now if it cannot decode to this type
+        return cls(kind or Any)
+
+    @property
+    def builtin(self) -> bool:  # type: ignore[override]
+        return self.kind is Any  # a class may run code of its own
+
+    def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+        decoder = msgspec.json.Decoder(self.kind)
+        for data, locate in by_line(text, origin):
+            values = json_records.clean_lines(data, decoder)
+            if values is not None:
+                yield Chunk(values, locate)
+            else:
+                yield numbered(json_records.each_line(data, decoder, failing(locate, task)), locate)
+
+
+class Csv(Format):
+    verb = "csv"
+    preload = ("amr.flow.records",)
+
+    def layout(self, head: bytes, raw: Raw) -> Layout:
+        tabs = ".tsv" in raw.name.lower() or "tab-separated" in raw.content_type
+        return Table.detect(head, "\t" if tabs else ",")
+
+    def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+        assert isinstance(text.layout, Table)
+        for rows, locate in table_rows(text, origin, task):
+            yield Chunk(list(map(dict, map(zip, repeat(text.layout.header), rows))), locate)
+
+
+def table_rows(text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+    assert isinstance(text.layout, Table)
+    locate = line_locator(text, origin)
+    rows, find_lines = text.layout.rows(text.data, text.at_start, failing(locate, task))
+    lines: Callable[[], Sequence[int]] = functools.cache(find_lines)
+    chunk = Chunk(rows, lambda index: locate(lines()[index]))
+    return (chunk.slice(at, at + CHUNK_RECORDS) for at in range(0, len(rows), CHUNK_RECORDS))
+
+
+def failing(locate: Locate, task: Task) -> Callable[[int, InputError], None]:
+    return lambda index, error: task.fail(locate(index), error)
+
+
+def numbered(values: Iterable[tuple[int, Any]], locate: Locate) -> Chunk:
+    """From values that come with the index of their line."""
+    pairs = list(values)
+    return Chunk([value for _, value in pairs], lambda index: locate(pairs[index][0]))

@@ -1,0 +1,127 @@
+"""What `amr count` makes of a record's fields: keys are text, and sums are exact."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Context, Decimal
+from typing import Any
+
+import msgspec
+
+from amr.errors import InputError
+from amr.report import brief
+
+MISSING: Any = msgspec.UNSET
+PLACES = 24
+UNIT = 10**PLACES
+"""Sums are whole numbers of 1/UNIT, so they do not depend on the order of adding."""
+
+_EXACT = Context(prec=400)
+_PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+")
+
+
+def look_up(value: Any, path: str) -> Any:
+    """A dotted path. A number picks from a list; any other name is looked up in each element."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    name, _, rest = path.partition(".")
+    if isinstance(value, dict) and name in value:
+        return look_up(value[name], rest)
+    if not isinstance(value, list):
+        return MISSING
+    if not name.isdecimal():
+        found = [field for item in value if (field := look_up(item, path)) is not MISSING]
+        return found or MISSING
+    if int(name) >= len(value):
+        return MISSING
+    return look_up(value[int(name)], rest) if rest else value[int(name)]
+
+
+def paths_in(record: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in record.items() if isinstance(record, dict) else ():
+        if isinstance(value, dict) and value and prefix.count(".") < 3:
+            yield from paths_in(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def projection(paths: Sequence[str]) -> tuple[type, list[str]] | None:
+    """A type that decodes only these fields, and the attribute path of each in it."""
+    tree: dict[str, Any] = {}
+    attributes = []
+    for path in paths:
+        if any(other.startswith(path + ".") for other in paths) or re.search(r'["\\\0-\x1f]', path):
+            return None
+        node, steps = tree, []
+        for name in path.split("."):
+            node.setdefault(name, {})
+            steps.append(f"f{list(node).index(name)}")
+            node = node[name]
+        attributes.append(".".join(steps))
+    return _struct(tree), attributes
+
+
+def _struct(tree: dict[str, Any]) -> type:
+    fields = []
+    for place, (name, inner) in enumerate(tree.items()):
+        kind: Any = _struct(inner) if inner else Any
+        fields.append(
+            (f"f{place}", kind, msgspec.field(name=name, default=kind() if inner else MISSING))
+        )
+    return msgspec.defstruct("Fields", fields, frozen=True, gc=False)
+
+
+def key_texts(value: Any) -> list[str]:
+    """A list counts once under each of its elements."""
+    if isinstance(value, list):
+        return [text for item in value for text in key_texts(item)] or [""]
+    return [key_text(value)]
+
+
+def key_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None or value is MISSING:
+        return ""
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 1e16):
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def amount(value: Any, delimiter: str | None = None) -> int:
+    """In units of 1/UNIT. A table's delimiter hints at how its numbers are written."""
+    if type(value) is int:
+        return value * UNIT
+    if isinstance(value, list):
+        return sum(map(amount, value))
+    text = "" if value is None or value is MISSING else str(value).strip().replace("\u2212", "-")
+    if not text:
+        return 0
+    number = _without_grouping(text, delimiter)
+    if isinstance(value, bool | dict) or not _PLAIN.fullmatch(number):
+        raise InputError(f"cannot sum {brief(value)}: it is not a number")
+    return round(Decimal(number).scaleb(PLACES, _EXACT))
+
+
+def _without_grouping(text: str, delimiter: str | None) -> str:
+    if grouped := _GROUPED.fullmatch(text):
+        whole, mark, fraction = grouped.groups()
+        if mark in ".," and whole.count(mark) == 1 and not fraction:
+            if delimiter == ";" or (mark == "," and delimiter != ","):
+                raise InputError(
+                    f"cannot sum {text!r}: {mark!r} may mark thousands or decimals; "
+                    "save the numbers without thousands separators, in a comma-separated file"
+                )
+            if mark == ".":
+                return text
+        return f"{whole.replace(mark, '')}.{fraction or 0}"
+    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
+
+
+def as_number(units: int) -> int | Decimal:
+    whole, rest = divmod(units, UNIT)
+    return Decimal(units).scaleb(-PLACES, _EXACT).normalize(_EXACT) if rest else whole

@@ -1,0 +1,99 @@
+"""JSON Lines and JSON arrays. msgspec reads what is clean; the rest is read record by record."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from amr.errors import InputError
+
+OnError = Callable[[int, InputError], None]
+"""It is given the index of the line."""
+
+_UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
+
+
+def clean_lines(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any] | None:
+    """A value for every line, or None if any line is blank, shared or wrong."""
+    try:
+        values = decoder.decode_lines(data)
+    except _UNREADABLE:
+        return None
+    return values if len(values) == data.count(b"\n") + (not data.endswith(b"\n")) else None
+
+
+def clean_document(data: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except _UNREADABLE:
+        return None
+
+
+def each_line(
+    data: bytes, decoder: msgspec.json.Decoder[Any], on_error: OnError
+) -> Iterator[tuple[int, Any]]:
+    for index, line in enumerate(data.splitlines()):
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():  # files get concatenated
+            try:
+                yield index, _decode(line, decoder)
+            except _UNREADABLE as error:
+                on_error(index, _explain(error))
+
+
+def _decode(line: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+    try:
+        return decoder.decode(line)
+    except msgspec.DecodeError as error:
+        if isinstance(error, msgspec.ValidationError):
+            raise
+        # Python's own module writes NaN and lone surrogates, so its files must be readable.
+        return msgspec.convert(json.loads(line.decode()), decoder.type)
+
+
+def each_value(data: bytes, on_error: OnError) -> Iterator[tuple[int, Any]]:
+    """The values of a text that is not laid out in lines, with the elements of outer arrays in
+    their place. There is no way back in after a malformed one."""
+    text, read = data.decode(errors="replace"), json.JSONDecoder().raw_decode
+    at = line = counted = 0
+    in_array = False
+    try:
+        while (at := _skip_space(text, at)) < len(text) or in_array:
+            line, counted = line + text.count("\n", counted, at), at
+            if text.startswith("]" if in_array else "[", at):
+                at, in_array = at + 1, not in_array
+                continue
+            value, at = read(text, at)
+            yield line, value
+            if in_array and not text.startswith("]", at := _skip_space(text, at)):
+                if not text.startswith(",", at):
+                    raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+                at += 1
+    except _UNREADABLE as error:
+        on_error(getattr(error, "lineno", line + 1) - 1, _explain(error))
+
+
+def is_laid_out_in_lines(head: bytes) -> bool:
+    """False for an array, or for objects that are spread over indented lines."""
+    first, second, *_ = [*head.strip().split(b"\n", 2), b""]
+    spread = not first.rstrip().endswith(b"}") and second.startswith((b" ", b"\t", b'"'))
+    return not first.startswith(b"[") and not spread
+
+
+def _skip_space(text: str, at: int) -> int:
+    match = _BETWEEN_VALUES.match(text, at)
+    return match.end() if match else at
+
+
+def _explain(error: Exception) -> InputError:
+    if isinstance(error, RecursionError):
+        return InputError("JSON is nested too deeply")
+    if isinstance(error, json.JSONDecodeError):
+        reason = error.msg.removesuffix(" at")
+        return InputError(f"malformed JSON: {reason} at column {error.colno}")
+    return InputError(f"malformed record: {error}")

@@ -1,0 +1,147 @@
+"""Records as the bytes of a file."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import re
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from amr.errors import UsageError
+from amr.report import brief
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_ROW_BREAKERS = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})
+
+
+class Encoder:
+    """With `columns`, records are tuples that go by those names."""
+
+    def __init__(self, columns: Sequence[str] | None = None) -> None:
+        self.columns = columns
+
+    def encode(self, records: Sequence[Any]) -> bytes:
+        raise NotImplementedError
+
+    def end(self) -> bytes:
+        return b""
+
+
+class JsonLines(Encoder):
+    def encode(self, records: Sequence[Any]) -> bytes:
+        import msgspec
+
+        if self.columns:
+            records = [dict(zip(self.columns, record, strict=True)) for record in records]
+        try:
+            return msgspec.json.Encoder(decimal_format="number").encode_lines(records)
+        except (TypeError, UnicodeError) as error:
+            raise UsageError(f"a record cannot be written as JSON: {error}") from None
+
+
+class JsonArray(JsonLines):
+    _opened = False
+
+    def encode(self, records: Sequence[Any]) -> bytes:
+        if not records:
+            return b""
+        lead, self._opened = b",\n" if self._opened else b"[\n", True
+        return lead + super().encode(records)[:-1].replace(b"\n", b",\n")
+
+    def end(self) -> bytes:
+        return b"\n]\n" if self._opened else b"[]\n"
+
+
+class Text(Encoder):
+    def encode(self, records: Sequence[Any]) -> bytes:
+        return "".join(map("{}\n".format, records)).encode(errors="replace")
+
+
+class PlainTabs(Encoder):
+    """For `cut`, `sort` and `awk`: no header and no quoting."""
+
+    def encode(self, records: Sequence[Any]) -> bytes:
+        width = len(self.columns or ())
+        line = "\t".join(["%s"] * width) + "\n"
+        cells = tuple(chain.from_iterable(records))
+        text = line * len(records) % cells
+        if text.count("\t") + text.count("\n") != len(cells) or "\r" in text:
+            text = line * len(records) % tuple(str(c).translate(_ROW_BREAKERS) for c in cells)
+        return text.encode(errors="replace")
+
+
+class Csv(Encoder):
+    """A header comes from the first record's field names, if it has any."""
+
+    delimiter = ","
+    _started = False
+
+    def encode(self, records: Sequence[Any]) -> bytes:
+        rows = list(map(self._row, records))
+        if not self._started and (rows or self.columns):
+            self._started = True
+            rows = [self.columns, *rows] if self.columns else rows
+        text = io.StringIO()
+        # The csv module quotes only the line endings that it writes, so have it write both.
+        writer = csv.writer(_LfLines(text), delimiter=self.delimiter, lineterminator="\r\n")
+        writer.writerows(map(_cell, row) for row in rows)
+        return text.getvalue().encode(errors="replace")
+
+    def end(self) -> bytes:
+        return self.encode([])
+
+    def _row(self, record: Any) -> Sequence[Any]:
+        if type(record) in (tuple, list):
+            return record  # type: ignore[no-any-return]
+        fields = _fields(record)
+        if fields is None:
+            return [record]
+        self.columns = self.columns or list(fields)
+        if extra := fields.keys() - self.columns:
+            raise UsageError(
+                f"{brief(record)} has fields that the header, from the first record, lacks: {extra}"
+            )
+        return [fields.get(column) for column in self.columns]
+
+
+class Tsv(Csv):
+    delimiter = "\t"
+
+
+class _LfLines:
+    def __init__(self, text: io.StringIO) -> None:
+        self._text = text
+
+    def write(self, line: str) -> None:
+        self._text.write(line[:-2] + "\n")
+
+
+def _fields(record: Any) -> Mapping[str, Any] | None:
+    if isinstance(record, Mapping):
+        return record
+    if dataclasses.is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    names = getattr(record, "_fields", None) or getattr(record, "__struct_fields__", None)
+    return {name: getattr(record, name) for name in names} if names else None
+
+
+def _cell(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if value is None or type(value) in (int, float):
+        return value
+    text = str(value)
+    return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+BY_SUFFIX: dict[str, type[Encoder]] = {
+    "jsonl": JsonLines,
+    "ndjson": JsonLines,
+    "json": JsonArray,
+    "csv": Csv,
+    "tsv": Tsv,
+    "txt": Text,
+}

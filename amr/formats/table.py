@@ -1,0 +1,148 @@
+"""CSV and TSV as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from amr.errors import InputError
+from amr.formats.framing import Layout
+
+DELIMITERS = ",\t;|"
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_SAMPLE_ROWS = 50
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
+
+
+@dataclass(frozen=True)
+class Table(Layout):
+    delimiter: str
+    header: tuple[str, ...]
+    skip: int
+    """Records before the first row of data: the header, and any title."""
+
+    @classmethod
+    def detect(cls, head: bytes, likely: str = ",") -> Table:
+        text = head.decode(errors="replace")
+        stated = re.match(r'(?i)"?sep=(.)"?[,;\t]*[\r\n]', text)  # Excel's own hint
+        choices = stated[1] if stated else sorted(DELIMITERS, key=lambda d: d != likely)
+        samples = {choice: _sample(text, choice)[bool(stated) :] for choice in choices}
+        delimiter = max(samples, key=lambda choice: _regularity(samples[choice], choice == likely))
+        rows = samples[delimiter]
+        if not any(map(_filled, rows)):
+            return cls(delimiter, (), len(rows) + bool(stated))
+        place = _header_place(rows)
+        header = [cell.strip() for cell in rows[place]]
+        while not header[-1]:
+            header.pop()
+        for name, times in Counter(filter(None, header)).items():
+            if times > 1:
+                raise InputError(f"the header names {times} columns {name!r}")
+        return cls(delimiter, tuple(header), place + 1 + bool(stated))
+
+    def last_cut(self, data: bytes) -> int:
+        if b'"' not in data:
+            return data.rfind(b"\n") + 1
+        match = _whole_records(self.delimiter).match(data)
+        return match.end() if match else 0
+
+    def rows(
+        self, data: bytes, at_start: bool, on_error: Callable[[int, InputError], None]
+    ) -> tuple[list[list[str]], Callable[[], Sequence[int]]]:
+        """The rows that hold data, and a way to get the index of each one's first line."""
+        text, width, skip = data.decode(errors="replace"), len(self.header), self.skip * at_start
+        try:
+            reader = csv.reader(
+                io.StringIO(text, newline=""), delimiter=self.delimiter, strict=True
+            )
+            rows = list(reader)[skip:]
+        except csv.Error:
+            rows = [[]]
+        if set(map(len, rows)) <= {width} and all(map(str.strip, map("".join, rows))):
+            return rows, lambda: [line for line, _ in _records(text, self.delimiter)][skip:]
+        rows, lines = [], []
+        for line, row in islice(_records(text, self.delimiter), skip, None):
+            if row is None:
+                on_error(line, InputError("malformed row: a quoted field is not closed properly"))
+            elif len(row) >= width and not _filled(row[width:]):
+                if _filled(row):
+                    rows.append(row[:width])
+                    lines.append(line)
+            elif _filled(row):
+                on_error(line, InputError(f"{len(row)} fields, where the header has {width}"))
+        return rows, lambda: lines
+
+
+@functools.cache
+def _whole_records(delimiter: str) -> re.Pattern[bytes]:
+    """Agrees with `_records`. A quote that is still open ends the match, until more is read."""
+    edge = re.escape(delimiter) + r"\r\n"
+    in_a_field, at_field_start = rf'(?<=[^{edge}])"', rf"(?<![^{edge}])"
+    quoted = rf'{at_field_start}(?:{_QUOTED}(?=[{edge}])|(?={_QUOTED}[^{edge}])")'
+    return re.compile(rf'(?:(?:[^"\n]++|{quoted}|{in_a_field})*+\n)*+'.encode())
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
+    """Slow, and unlike the csv module it has no size limit and goes on after a malformed row."""
+    edge = re.escape(delimiter) + r"\r\n"
+    field = re.compile(rf"(?:({_QUOTED})|([^{edge}]*+))(\r\n|[{edge}]|\Z)").match
+    at = line = 0
+    while at < len(text):
+        start, row, ending, stray_quote = at, [], delimiter, False
+        while ending == delimiter and (match := field(text, at)):
+            quoted, bare, ending = match.groups()
+            row.append(quoted[1:-1].replace('""', '"') if quoted else bare)
+            stray_quote |= not quoted and bare.startswith('"')
+            at = match.end()
+        # Much TSV is written with no quoting at all, so there a quote is only a character.
+        yield line, None if stray_quote and delimiter != "\t" else row
+        line += text.count("\n", start, at) or 1
+
+
+def _sample(text: str, delimiter: str) -> list[list[str]]:
+    rows, filled = [], 0
+    for _, row in _records(text, delimiter):
+        rows.append(row or [])
+        if (filled := filled + bool(_filled(rows[-1]))) == _SAMPLE_ROWS:
+            break
+    return rows
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def _usual_width(rows: list[list[str]]) -> tuple[int, float]:
+    widths = Counter(len(row) for row in rows if _filled(row))
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return width, widths[width] / max(widths.total(), 1)
+
+
+def _regularity(rows: list[list[str]], likely: bool) -> tuple[float, int]:
+    """The right delimiter divides every row alike, the header too."""
+    widths = [len(row) for row in rows if _filled(row)]
+    wide = Counter(width for width in widths if width > 1)
+    if not wide:
+        return 0.2 if likely else 0.0, 1
+    width, count = wide.most_common(1)[0]
+    return count / len(widths), width
+
+
+def _header_place(rows: list[list[str]]) -> int:
+    """The first row that is not a title. A spreadsheet pads a title to the table's width."""
+    width, _ = _usual_width(rows)
+    places = [place for place, row in enumerate(rows) if _filled(row)]
+    most = max(_filled(rows[place]) for place in places)
+    for place in places:
+        row = rows[place]
+        is_title = _filled(row) <= most // 2 and (len(row) != width or not _filled(row[most - 1 :]))
+        if not is_title:
+            all_names = not any(map(_NUMBER.fullmatch, row))
+            return place if all_names or _filled(rows[places[0]]) == 1 else places[0]
+    return places[0]
