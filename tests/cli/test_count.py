@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from amr.errors import InputError
+from amr.formats import fields
+from tests.support.helpers import cli
+
+RECORDS = [{"k": "b", "n": 1}, {"k": "é", "n": 2.5}, {"k": "b", "n": 3}]
+
+
+def count(data, *options):
+    return cli("count", *options, "-", stdin=data.encode() if isinstance(data, str) else data)
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lines(RECORDS),
+        lines(RECORDS).replace("\n", "\r\n\r\n").encode("utf-16"),
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
+        "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+        "k,n\nb,1\né,2.5\nb,3\n",
+        "Hits by key;\r\n;\r\nK;N\r\nb;1\r\né;2,5\r\nb;3,0\r\n".encode("utf-8-sig"),
+        "k\tn\r\nb\t1\r\né\t2.5\r\nb\t3\r\n".encode("utf-16"),
+    ],
+)
+def test_every_form_gives_the_same_rows(data):
+    done = count(data, "--key", "k", "--sum", "n")
+    assert (done.out, done.err) == ("b\t4\né\t2.5\n", "")
+
+
+def test_missing_null_lists_and_other_values():
+    values = [None, [], ["x", "y"], 1, 1.0, "1", True, {"z": 1}, "a\tb"]
+    records = [{"a": {"b": value}} for value in values] + [{}, {"a": [{"b": "x"}]}, {"a.b": "y"}]
+    expected = '\t3\n1\t3\nx\t2\ny\t2\na\\tb\t1\ntrue\t1\n{"z":1}\t1\n'
+    assert count(lines(records), "--key", "a.b").out == expected
+
+
+def test_several_keys_over_a_large_file(tmp_path):
+    records = [{"w": n % 2, "r": {"id": "ab"[n % 4 > 0]}, "hits": 0.1} for n in range(100_000)]
+    (tmp_path / "log.jsonl").write_text(lines(records) + "{oops\n")
+    done = cli("count", "--key", "w", "--key", "r.id", "--sum", "hits", "--format", "csv", tmp_path)
+    assert done.out == "w,r.id,hits\n1,b,5000\n0,a,2500\n0,b,2500\n"
+    assert done.returncode == 1
+    assert "log.jsonl:100001: malformed JSON" in done.err
+
+
+@pytest.mark.parametrize("data", [lines(RECORDS), json.dumps(RECORDS), "k,n\n1,2\n"])
+def test_a_key_that_no_record_has_lists_the_fields(data):
+    done = count(data, "--key", "nope")
+    assert (done.returncode, done.out) == (1, "")
+    assert "no record has 'nope'; the fields are: k, n" in done.err
+
+
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [
+        ('{"k": 1, "n": 1}\n[2]\n', 2),
+        ('[\n{"k": 1, "n": 1},\n{"k": 2, "n": "many"}\n]', 3),
+        ('[\n{"k": 1, "n": 1},\n\n{"k": }\n]', 4),
+        ("k,n\n1,1\n\n2,many\n", 4),
+    ],
+)
+def test_a_malformed_record_is_named_by_line(data, line):
+    done = count(data, "--key", "k", "--sum", "n")
+    assert (done.returncode, done.out) == (1, "1\t1\n")
+    assert f"standard input:{line}: " in done.err
+
+
+def test_csv_output_cannot_become_a_formula():
+    data = lines({"k": key} for key in ("=A1", "+cmd", "@x", "-2+3", "-5"))
+    assert count(data, "--key", "k", "--format", "csv").out.split() == [
+        *("k,count", "'+cmd,1", "'-2+3,1", "-5,1", "'=A1,1", "'@x,1")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "delimiter", "number"),
+    [
+        ("1,234", ",", "1234"),
+        ("1.234", ",", "1.234"),
+        ("1,234,567.5", "\t", "1234567.5"),
+        ("1.234,5", ";", "1234.5"),
+        ("1 234,5", ";", "1234.5"),
+        ("0,125", ";", "0.125"),
+        ("-1e3", None, "-1000"),
+    ],
+)
+def test_numbers_as_spreadsheets_write_them(text, delimiter, number):
+    assert str(fields.as_number(fields.amount(text, delimiter))) == number
+
+
+@pytest.mark.parametrize(
+    ("value", "delimiter"), [("1.234", ";"), ("1,234", "\t"), (True, None), ("nan", ",")]
+)
+def test_ambiguous_numbers_are_refused(value, delimiter):
+    with pytest.raises(InputError, match="cannot sum"):
+        fields.amount(value, delimiter)
