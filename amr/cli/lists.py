@@ -23,7 +23,7 @@ def read_inputs(path: str) -> list[str]:
 
 
 def read_stopwords(path: str) -> list[str]:
-    """Separated by lines, spaces, commas or semicolons. `#` starts a comment, as does Snowball's `|`."""
+    """Separated by spaces, commas or semicolons. `#` starts a comment, as does Snowball's `|`."""
     lines = (re.split(r"\||\s#\s", line)[0] for line in _lines(path))
     return [word.strip('"') for line in lines for word in re.findall(r"[^\s,;、]+", line)]
 

@@ -78,12 +78,15 @@ class Raw(NamedTuple):
 class Document:
     """One file or page, whole."""
 
-    def __init__(self, location: str, data: bytes, content_type: str = "") -> None:
+    def __init__(self, location: str, data: bytes | str, content_type: str = "") -> None:
+        """The suffix of `location`, or `content_type`, says whether it is HTML."""
+        encoding = "utf-8" if isinstance(data, str) else None
+        data = data.encode(errors="replace") if isinstance(data, str) else data
         self.location = location
         """Its path or URL, without credentials."""
         self.data = data
         """Its bytes, decompressed."""
-        self._raw = Raw(location, InMemory(data), content_type=content_type)
+        self._raw = Raw(location, InMemory(data), encoding, content_type=content_type)
 
     @classmethod
     def _load(cls, raw: Raw) -> Document:

@@ -79,12 +79,13 @@ class DocumentPart(Part):
     content: Raw | Range | Text
 
     def chunks(self, task: Task) -> Iterator[Chunk]:
-        origin = int(self.start), None
+        origin, content = (int(self.start), None), self.content
+        task.outcome.bytes_read += content.blob.size if isinstance(content, Raw) else self.weight
         yield Chunk([self.content], lambda _: origin)
 
     def split(self, weight: int, grain: int) -> tuple[Part, Part] | None:
         whole, weight = self.content, max(weight, SMALLEST_RANGE)
-        if not isinstance(whole, Range) or self.weight < weight + weight // 4:
+        if not isinstance(whole, Range) or self.weight <= weight + weight // 4:
             return None
         cut = whole.start + weight
         middle = int(self.start) + Fraction(cut, whole.raw.blob.size)

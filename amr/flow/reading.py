@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from amr.checks import KIB, MIB
 from amr.engine.parts import Chunk, Origin
@@ -25,8 +25,6 @@ from amr.sources.blobs import InMemory
 
 _PAGES_AT_ONCE = 2 * MIB
 _WORTH_NUMPY = 256 * KIB
-
-Readable = tuple[Origin, Iterable[Text]]
 
 
 class Format:
@@ -48,93 +46,96 @@ class Format:
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         raise NotImplementedError
 
+    def parse_document(
+        self, location: str, texts: Iterator[Text], origin: Origin, task: Task
+    ) -> Iterator[Chunk]:
+        for text in texts:
+            if text.data:
+                yield from self.parse(text, origin, task)
+
     def parse_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
         for index, string in enumerate(strings.records):
             raw = Raw("", InMemory(string.encode(errors="replace")), "utf-8")
-            yield from self._parse_all(strings.locate(index), self._plain(raw), task)
+            yield from self._read("", self._texts(raw, task), strings.locate(index), task)
 
     def page_texts(self, pages: list[bytes]) -> Sequence[bytes | None]:
         """Those that can be had faster than one by one."""
         return [None] * len(pages)
 
     def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
-        for item in self.readables(chunks, task):
-            if isinstance(item, Chunk):
-                yield from self.parse_strings(item, task)
-            else:
-                yield from self._parse_all(*item, task)
-
-    def readables(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Readable | Chunk]:
-        """In order. Neighbouring pages are gathered, so that they can be read together."""
-        pages: list[tuple[Origin, bytes]] = []
+        pages: list[_Page] = []  # neighbours, gathered so that they can be read together
         size = 0
-        for chunk in chunks:
-            if all(isinstance(record, str) for record in chunk.records):
-                yield from self._read_pages(pages)
-                yield chunk
+        for origin, content in _contents(chunks):
+            if self.reads_pages and isinstance(content, Raw) and content.is_html:
+                try:
+                    pages.append(
+                        _Page(origin, content.location, content.page(_note(content, task)))
+                    )
+                except (InputError, OSError) as error:
+                    task.fail(origin, error, ends_input=True)
+                    continue
+                if (size := size + len(pages[-1].source)) >= _PAGES_AT_ONCE:
+                    yield from self._read_pages(pages, task)
+                    pages, size = [], 0
                 continue
-            for index, record in enumerate(chunk.records):
-                origin = chunk.locate(index)
-                content = record._raw if isinstance(record, Document) else record
-                if self.reads_pages and isinstance(content, Raw) and content.is_html:
-                    try:
-                        page = content.page(_noting_guess(content, task))
-                    except (InputError, OSError) as error:
-                        task.fail(origin, error, ends_input=True)
-                        continue
-                    task.outcome.bytes_read += 0 if record is not content else content.blob.size
-                    pages.append((origin, page))
-                    if (size := size + len(page)) < _PAGES_AT_ONCE:
-                        continue
-                    content = None
-                yield from self._read_pages(pages)
-                size = 0
-                if isinstance(content, str):
-                    yield chunk.slice(index, index + 1)
-                elif content is not None or record is None:
-                    yield origin, self._texts(content, task, record is content)
-        yield from self._read_pages(pages)
+            yield from self._read_pages(pages, task)
+            pages, size = [], 0
+            if isinstance(content, Chunk):
+                yield from self.parse_strings(content, task)
+            else:
+                location = content.location if isinstance(content, Raw) else ""
+                yield from self._read(location, self._texts(content, task), origin, task)
+        yield from self._read_pages(pages, task)
 
-    def _parse_all(self, origin: Origin, texts: Iterable[Text], task: Task) -> Iterator[Chunk]:
+    def _read(
+        self, location: str, texts: Iterator[Text], origin: Origin, task: Task
+    ) -> Iterator[Chunk]:
         try:
-            for text in texts:
-                if text.data:
-                    yield from self.parse(text, origin, task)
+            yield from self.parse_document(location, texts, origin, task)
         except (InputError, OSError) as error:
             task.fail(origin, error, ends_input=True)
 
-    def _texts(self, content: Any, task: Task, unread: bool) -> Iterator[Text]:
+    def _texts(self, content: Any, task: Task) -> Iterator[Text]:
         if isinstance(content, Raw):
-            texts: Iterable[Text] = pieces.texts(content, self, _noting_guess(content, task))
+            yield from pieces.texts(content, self, _note(content, task))
         elif isinstance(content, Range):
-            texts = [content.read(_noting_guess(content.raw, task))]
+            yield content.read(_note(content.raw, task))
         elif isinstance(content, Text):
-            texts = [content]
+            yield content
         else:
             raise UsageError(f"{self.verb}() takes documents or strings, not {brief(content)}")
-        for text in texts:
-            task.outcome.bytes_read += len(text.data) if unread else 0
-            yield text
 
-    def _plain(self, raw: Raw) -> Iterator[Text]:
-        assert isinstance(raw.blob, InMemory)
-        yield Text(raw.blob.data, self.layout(raw.blob.data, raw), (1).__int__, True)
-
-    def _read_pages(self, pages: list[tuple[Origin, bytes]]) -> Iterator[Readable]:
-        if pages:
-            known = self.page_texts([page for _, page in pages])
-            for (origin, page), text in zip(pages, known, strict=True):
-                yield origin, _page(page, text)
-            pages.clear()
+    def _read_pages(self, pages: list[_Page], task: Task) -> Iterator[Chunk]:
+        known = self.page_texts([page.source for page in pages]) if pages else []
+        for page, text in zip(pages, known, strict=True):
+            yield from self._read(page.location, page.texts(text), page.origin, task)
 
 
-def _page(source: bytes, text: bytes | None) -> Iterator[Text]:
-    if text is None:
-        text = html.page_text(source.decode(errors="replace")).encode()
-    yield Text(text, Layout(), (1).__int__, True)
+class _Page(NamedTuple):
+    origin: Origin
+    location: str
+    source: bytes
+
+    def texts(self, known: bytes | None) -> Iterator[Text]:
+        if known is None:
+            known = html.page_text(self.source.decode(errors="replace")).encode()
+        yield Text(known, Layout(), (1).__int__, True)
 
 
-def _noting_guess(raw: Raw, task: Task) -> Callable[[str], None]:
+def _contents(chunks: Iterator[Chunk]) -> Iterator[tuple[Origin, Any]]:
+    """Documents one by one, and strings as chunks."""
+    for chunk in chunks:
+        if chunk.records and set(map(type, chunk.records)) == {str}:
+            yield chunk.locate(0), chunk
+            continue
+        for index, record in enumerate(chunk.records):
+            if isinstance(record, str):
+                record = chunk.slice(index, index + 1)
+            yield chunk.locate(index), record._raw if isinstance(record, Document) else record
+
+
+def _note(raw: Raw, task: Task) -> Callable[[str], None]:
+    """Takes note of a guessed encoding."""
     return functools.partial(task.outcome.guessed_encodings.__setitem__, raw.location)
 
 
@@ -150,7 +151,6 @@ class Load:
             except (InputError, OSError) as error:
                 task.fail(chunk.locate(0), error, ends_input=True)
             else:
-                task.outcome.bytes_read += len(document.data)
                 yield Chunk([document], chunk.locate)
 
 

@@ -7,7 +7,7 @@ import atexit
 import os
 import threading
 from collections.abc import AsyncIterator, Coroutine, Hashable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import anyio
@@ -207,8 +207,12 @@ class _Default:
 _default = _Default()
 
 
-def runtime_for(options: Options) -> tuple[AbstractAsyncContextManager[Runtime], RunOptions]:
-    """A private runtime if any of its options is given, or else the default one."""
+def runtime_for(
+    options: Options, given: Runtime | None = None
+) -> tuple[AbstractAsyncContextManager[Runtime], Any]:
+    """The one given; a private one if any of its options is; or else the default one."""
+    if given:
+        return nullcontext(given), options
     for_runtime, for_run = opts.separate(options)
     return (Runtime(**for_runtime) if for_runtime else _default.use()), for_run
 

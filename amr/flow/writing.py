@@ -25,9 +25,9 @@ def suffixes(path: str) -> tuple[str, str | None]:
 
 def writer_for(path: str) -> Consumer:
     if (kind := suffixes(path)[0]) not in BY_SUFFIX:
+        known = ", ".join(f".{suffix}" for suffix in BY_SUFFIX)
         raise ValueError(
-            f"write() takes the format from the suffix, and {path!r} has none of "
-            f"{', '.join('.' + suffix for suffix in BY_SUFFIX)} (then perhaps .gz, .bz2, .xz or .zst)"
+            f"write() takes the format from the suffix, and {path!r} has none of {known}"
         )
 
     async def consume(lists: Lists, report: Report) -> None:

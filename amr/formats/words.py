@@ -6,7 +6,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import chain, filterfalse
@@ -126,6 +126,11 @@ class Tokenizer:
             return ""
         return word if not self.filters or self.keeps(word) else ""
 
+    @property
+    def known_words(self) -> Callable[[str], str]:
+        """`word_of`, faster for segments that recur."""
+        return _known_words(self).__getitem__
+
     @functools.cached_property
     def filters(self) -> bool:
         return self.min_length > 1 or bool(self.stopwords)
@@ -134,7 +139,7 @@ class Tokenizer:
         return len(word) >= self.min_length and word.lower() not in self.stopwords
 
     def _split(self, text: bytes) -> list[str]:
-        return list(filter(None, map(_known_words(self).__getitem__, self.segments(text))))
+        return list(filter(None, map(self.known_words, self.segments(text))))
 
 
 def slices(text: bytes, size: int, whole_lines: bool = False) -> Iterator[bytes]:

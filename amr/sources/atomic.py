@@ -19,12 +19,6 @@ Write = Callable[[bytes], Awaitable[object]]
 @asynccontextmanager
 async def writing(location: str) -> AsyncIterator[Write]:
     """A local file or an `s3://` object."""
-    if location.startswith("s3://"):
-        from amr.sources import s3
-
-        async with s3.writing(location) as write:
-            yield write
-        return
     async with replacing(location) as path:
         file = await aiofiles.open(path, "ab")
         try:
@@ -37,6 +31,12 @@ async def writing(location: str) -> AsyncIterator[Write]:
 @asynccontextmanager
 async def replacing(location: str) -> AsyncIterator[str]:
     """An empty file beside the target, which takes its place if the block succeeds."""
+    if location.startswith("s3://"):
+        from amr.sources import s3
+
+        async with s3.replacing(location) as draft:
+            yield draft
+        return
     with anyio.CancelScope(shield=True):
         target, draft = await anyio.to_thread.run_sync(_begin, location)
     if draft == target:
@@ -73,3 +73,19 @@ def _publish(draft: str, target: str) -> None:
     with suppress(FileNotFoundError):
         os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
     os.replace(draft, target)
+
+
+def first_bytes(location: str, count: int) -> bytes | None:
+    """Of the file that writing here would replace, if there is one. It blocks."""
+    try:
+        if location.startswith("s3://"):
+            from amr.sources import s3
+
+            return s3.first_bytes(location, count)
+        path = os.path.expanduser(location)
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file", location)
+        with open(path, "rb") as file:
+            return file.read(count)
+    except FileNotFoundError:
+        return None

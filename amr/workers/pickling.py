@@ -20,8 +20,17 @@ in_worker = False
 
 
 def dumps(value: object, on_buffer: Callable[[pickle.PickleBuffer], object] | None = None) -> bytes:
-    data: bytes = cloudpickle.dumps(value, 5, on_buffer)
-    return data
+    file = io.BytesIO()
+    _Pickler(file, 5, on_buffer).dump(value)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
+            reduced[2][0].pop("__msgspec_cache__", None)  # msgspec leaves it, and it won't pickle
+        return reduced
 
 
 def loads(data: Buffer, buffers: list[Any] | None = None) -> Any:

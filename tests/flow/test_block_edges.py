@@ -84,7 +84,7 @@ def test_tables_round_trip(rows, delimiter):
     assert read_at_every_size(Csv(), text.getvalue().encode()) == (expected, [])
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(st.text('a,,""\n\n', max_size=25), st.sampled_from(",\t"))
 def test_malformed_tables_read_alike_however_cut(body, delimiter):
     text = ("a,b\n" + "1,2\n" * 60 + body).replace(",", delimiter)

@@ -53,7 +53,7 @@ async def test_a_large_file_is_divided_among_workers(tmp_path, pack):
     line = "The quick fox’s 3.5 naïve 日本語の文 Привет, world.\n"
     write(tmp_path, {"big": pack((line * 20_000).encode()) * 3})
     counts = await amr.files(tmp_path).words().frequencies().run(memory="8MiB")
-    assert counts == {word: 60_000 for word in plain.words(line)}
+    assert counts == dict.fromkeys(plain.words(line), 60000)
     pids = amr.files(tmp_path).lines().map(lambda _: os.getpid()).frequencies()
     assert len(await pids.run(workers=2, memory="8MiB")) == 2
 

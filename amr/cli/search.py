@@ -1,0 +1,58 @@
+"""`amr search`."""
+
+from typing import Any
+
+import click
+
+from amr.cli import options
+from amr.cli.messages import complain
+from amr.cli.showing import Display
+from amr.errors import InputError
+from amr.flow.runtime import run_on_new_loop
+from amr.index import query
+from amr.index.search import Index
+
+
+class _KeepsMinusWords(click.Command):
+    """`-old` is a word to leave out, and not `-o ld`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        def is_word(argument: str) -> bool:
+            return (
+                argument[:1] == "-" and argument[1:2] != "-" and argument not in ("-", "-o", "-h")
+            )
+
+        return super().parse_args(ctx, [f" {a}" if is_word(a) else a for a in args])
+
+
+@click.command("search", cls=_KeepsMinusWords)
+@click.argument("file")
+@click.argument("words", metavar="QUERY", nargs=-1, required=True)
+@options.results
+def command(file: str, words: tuple[str, ...], **values: Any) -> None:
+    """Find the documents that have all the words of QUERY, best first.
+
+    A query may have "quoted phrases", OR between two terms, and -word to leave documents out.
+
+    \b
+      amr search docs.index '"event loop" task OR coroutine -thread'
+    """
+    text = " ".join(words)
+    try:
+        query.parse(text, str.split)
+    except InputError as error:
+        raise click.UsageError(str(error)) from None
+    run_on_new_loop(_search(file, text, values))
+
+
+async def _search(file: str, text: str, values: options.Values) -> None:
+    display = Display(values, ("document", "score"))
+    async with Index.open(file) as index:
+        hits = await index.search(text, display.top)
+    rows: list[Any] = [(hit.document, float(f"{hit.score:.4g}")) for hit in hits]
+    if display.format in ("json", "jsonl"):
+        display.columns, rows = ("document", "score", "positions"), hits
+    elif display.format == "table" and not hits:
+        complain("no document matches")
+    async with display.open() as write:
+        await write(rows)

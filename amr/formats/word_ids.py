@@ -1,0 +1,85 @@
+"""Texts as arrays of word numbers, for those who need every word in its place."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate, chain, compress, count, repeat
+
+import numpy as np
+
+from amr.formats import word_scan
+from amr.formats.arrays import Array, spread
+from amr.formats.words import Tokenizer
+
+
+class Vocabulary:
+    """Numbers words from 1 as they are met. Number 0 is for what is no word."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._numbers: defaultdict[str, int] = defaultdict(count(1).__next__, {"": 0})
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._numbers)
+
+    def number(self, texts: list[bytes]) -> tuple[Array, Array]:
+        """The words of all the texts in a row, and where each text's words end."""
+        tokenizer = self._tokenizer
+        if tokenizer.ngram > 1 or tokenizer.name == "ja" or any(b"\0" in text for text in texts):
+            each = [self._of(chain.from_iterable(tokenizer.word_lists([text]))) for text in texts]
+            return np.concatenate(each), np.cumsum(list(map(len, each)))
+        text = b" ".join([b"", *texts, word_scan.PADDING])
+        starts, lengths = word_scan.chunk_spans(text, tokenizer.name == "unicode")
+        ends = starts.searchsorted(list(accumulate(len(text) + 1 for text in texts)))
+
+        # Each distinct chunk is tokenized once; most turn out to be exactly one word.
+        kinds = np.empty(len(starts), np.int32)
+        chunks: list[bytes] = []
+        for width, chosen in word_scan.by_width(lengths):
+            spans = starts.take(chosen), lengths.take(chosen)
+            if not width:
+                kinds[chosen] = np.arange(len(chunks), len(chunks) + len(chosen))
+                chunks += word_scan.cut_out(text, *spans)
+            elif len(chosen):
+                order, firsts, distinct = word_scan.group_rows(word_scan.pack(text, *spans, width))
+                numbers = np.arange(len(chunks), len(chunks) + len(firsts), dtype=np.int32)
+                kinds[chosen.take(order)] = numbers.repeat(np.diff(firsts, append=len(order)))
+                chunks += word_scan.unpack(distinct)
+        words, firsts, sizes = self._tokenize(chunks)
+        sizes = sizes.take(kinds)
+        return words.take(spread(firsts.take(kinds), sizes)), np.append(0, sizes.cumsum()).take(
+            ends
+        )
+
+    def _tokenize(self, chunks: list[bytes]) -> tuple[Array, Array, Array]:
+        """The chunks' words in a row, and for each chunk where its words start and how many."""
+        tokenizer = self._tokenizer
+        plain = np.fromiter(map(bytes.isascii, chunks), bool, len(chunks))
+        segments = b"\n".join(compress(chunks, plain.tolist())).decode().split()
+        if tokenizer.name == "unicode" and not tokenizer.filters:
+            simple = segments if tokenizer.keep_case else list(map(str.lower, segments))
+            numbers = self._of(simple) * np.fromiter(
+                map(bool, map(str.strip, simple, repeat("_"))), bool
+            )
+        else:
+            numbers = self._of(map(tokenizer.word_of, segments))
+        owners = plain.nonzero()[0]
+
+        others = list(compress(chunks, (~plain).tolist()))
+        if tokenizer.name == "unicode":  # in one go, since ICU is slow to start
+            segments = list(tokenizer.segments(b"\n".join(others)))
+            places = np.fromiter(map("\n".__eq__, segments), np.intp, len(segments)).cumsum()
+        else:
+            lists = [list(tokenizer.segments(chunk)) for chunk in others]
+            segments = list(chain.from_iterable(lists))
+            places = np.arange(len(lists)).repeat(list(map(len, lists)) or 0)
+        numbers = np.concatenate((numbers, self._of(map(tokenizer.known_words, segments))))
+        owners = np.concatenate((owners, (~plain).nonzero()[0].take(places))).compress(numbers != 0)
+        firsts = np.zeros(len(chunks), np.intp)
+        firsts[owners[::-1]] = np.arange(len(owners))[::-1]  # the last write wins
+        return numbers.compress(numbers != 0), firsts, np.bincount(owners, minlength=len(chunks))
+
+    def _of(self, words: Iterable[str]) -> Array:
+        return np.fromiter(map(self._numbers.__getitem__, words), np.int32)

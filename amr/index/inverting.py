@@ -1,0 +1,152 @@
+"""The two ends of indexing in the workers: documents to texts, and texts to pages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from amr.checks import KIB, MIB
+from amr.engine.blocks import Block
+from amr.engine.parts import Chunk, Origin
+from amr.engine.reducers.base import Reducer
+from amr.engine.task import Task
+from amr.errors import UsageError
+from amr.flow.pieces import Text
+from amr.flow.reading import Words
+from amr.formats.words import Tokenizer, slices
+
+if TYPE_CHECKING:
+    from amr.index.pages import Postings
+
+_BUCKET_BITS = 5
+_BUCKETS = 1 << _BUCKET_BITS
+_COST = 24  # bytes of memory that it takes to invert a byte of text
+
+
+class DocumentTexts(Words):
+    """Yields a document's location, and then its text in pieces. A document stays with one
+    worker, which is how its positions can run on from piece to piece."""
+
+    verb = "build_index"
+    divides = False
+    preload = ("amr.index.pages", "amr.formats.word_ids", "icu4py.breakers")
+
+    def parse_document(
+        self, location: str, texts: Iterator[Text], origin: Origin, task: Task
+    ) -> Iterator[Chunk]:
+        first = next(texts, None)  # a document that cannot be read is not listed
+        yield Chunk([str(location), *([first.data] if first else [])], lambda _: origin)
+        for text in texts:
+            yield Chunk([text.data], lambda _: origin)
+
+    def parse_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
+        raise UsageError("build_index takes documents; wrap a string in amr.Document(name, text)")
+
+
+@dataclass(frozen=True)
+class Invert(Reducer):
+    """A block's pieces are how many documents it starts, their table, then a piece per bucket.
+
+    Documents are numbered by the order of blocks, so every partition gets every block's count.
+    """
+
+    tokenizer: Tokenizer
+    commutes = True
+
+    def partitions(self, workers: int) -> int:
+        return min(workers, _BUCKETS)
+
+    def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
+        most = max(task.memory // _COST, 16 * KIB)
+        batch = _Batch(self.tokenizer, continues_at=0)
+        for chunk in chunks:
+            for index, record in enumerate(chunk.records):
+                if isinstance(record, str):
+                    batch.start(record, (task.program.branch << 40) + chunk.locate(index)[0])
+                    continue
+                whole = self.tokenizer.ngram > 1 or self.tokenizer.name == "ja"
+                for text in [record] if whole else slices(record, min(most, MIB)):
+                    batch.add(text)
+                    if batch.size >= most:
+                        yield from batch.blocks(task)
+                        batch = _Batch(self.tokenizer, batch.last_length)
+        yield from batch.blocks(task)
+
+    def finish(self, blocks: Sequence[Block], share: Any, task: Task) -> Iterator[list[Any]]:
+        """Rows for the documents table, as lists, and pages."""
+        from amr.index import pages
+
+        firsts = [0]
+        for block in blocks:
+            if table := block.load(1):
+                yield [[(firsts[-1] + row[0], *row[1:]) for row in table]]
+            firsts.append(firsts[-1] + block.load(0))
+        for bucket in range(2, len(blocks[0])):
+            for parts in _helpings(blocks, firsts, bucket, task.memory // 16):
+                yield list(pages.paginate(pages.merge(parts)))
+
+
+def _helpings(
+    blocks: Sequence[Block], firsts: list[int], bucket: int, most: int
+) -> Iterator[list[Postings]]:
+    """When a bucket does not fit in memory, its words are each spread over several pages."""
+    parts, size = [], 0
+    for block, first in zip(blocks, firsts, strict=False):
+        if part := block.load(bucket):
+            parts.append(part._replace(documents=part.documents + first))
+            if (size := size + block.piece_size(bucket)) > most:
+                yield parts
+                parts, size = [], 0
+    if parts:
+        yield parts
+
+
+class _Batch:
+    """Texts on their way into one block. Document -1 is the previous batch's last, continued."""
+
+    def __init__(self, tokenizer: Tokenizer, continues_at: int) -> None:
+        self._tokenizer = tokenizer
+        self._continues_at = self.last_length = continues_at
+        self._started: list[tuple[str, int]] = []
+        self._texts: list[bytes] = []
+        self._owners: list[int] = []
+        self.size = 0
+
+    def start(self, location: str, place: int) -> None:
+        self._started.append((location, place))
+
+    def add(self, text: bytes) -> None:
+        self._texts.append(text)
+        self._owners.append(len(self._started))
+        self.size += len(text)
+
+    def blocks(self, task: Task) -> Iterator[tuple[int, Block]]:
+        import numpy as np
+
+        from amr.formats.word_ids import Vocabulary
+        from amr.index import pages
+
+        if not self._started and not self._texts:
+            return
+        vocabulary, count = Vocabulary(self._tokenizer), len(self._started) + 1
+        numbers, ends = vocabulary.number(self._texts or [b""])
+        lengths = np.bincount(self._owners or [0], np.diff(ends, prepend=0), count).astype(np.intp)
+        buckets: list[Postings | None] = [None] * _BUCKETS
+        if len(numbers):
+            offsets = lengths - lengths.cumsum()
+            offsets[0] = self._continues_at
+            positions = np.arange(len(numbers)) + offsets.repeat(lengths)
+            documents = np.arange(-1, count - 1, dtype=np.int32).repeat(lengths)
+            postings = pages.invert(vocabulary.words, numbers, documents, positions)
+            bounds = (postings.hashes >> 32 - _BUCKET_BITS).searchsorted(range(_BUCKETS + 1))
+            buckets = [part if part.words else None for part in postings.cut(bounds.tolist())]
+        lengths[0] += self._continues_at
+        self.last_length = int(lengths[-1])
+        rows = [("", 0), *self._started]
+        table = [(n - 1, *rows[n], length) for n, length in enumerate(lengths.tolist())]
+        table = table if self._owners and not self._owners[0] else table[1:]
+        partitions = task.program.partitions
+        for partition in range(partitions):
+            mine = buckets[partition::partitions]
+            yield partition, task.block([count - 1, None if partition else table, *mine])
