@@ -33,7 +33,8 @@ class Failure:
         else:
             name = f"input {brief(self.input)}"
         tries = f" (after {self.attempts} attempts)" if self.attempts > 1 else ""
-        return f"{name}: {describe(self.error)}{tries}"
+        first, newline, rest = describe(self.error).partition("\n")
+        return f"{name}: {first}{tries}{newline}{rest}"
 
 
 @dataclass(slots=True)

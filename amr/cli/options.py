@@ -66,6 +66,10 @@ results = _group(
     _option("-o", "--output", metavar="FILE", says="Write here, atomically; s3:// works too."),
 )
 
+max_bytes: Callable[[Any], Any] = _option(
+    "--max-bytes", metavar="SIZE", default="64MiB", says="The largest response (64MiB)."
+)
+
 inputs = _group(
     click.argument("inputs", metavar="INPUT...", nargs=-1),
     _option(
@@ -77,7 +81,7 @@ inputs = _group(
     ),
     _option("--encoding", metavar="NAME", says="Decode with this, whatever inputs declare."),
     _option("-H", "--header", metavar="'NAME: VALUE'", multiple=True, says="Send an HTTP header."),
-    _option("--max-bytes", metavar="SIZE", default="64MiB", says="The largest response (64MiB)."),
+    max_bytes,
 )
 
 running = _group(

@@ -69,6 +69,11 @@ class Resources:
             self.folder = self.nursery.move_in()
         return self.folder
 
+    def warm_up(self, preload: Sequence[str]) -> None:
+        if isinstance(self.executor, ProcessPool):
+            self.root()
+            self.nursery.warm(self.executor.slots, preload)
+
     def use_cluster(self, cluster: Cluster) -> None:
         self.executor = self.cluster = cluster
 
@@ -144,9 +149,7 @@ class Context:
     def warm_up(self, preload: Sequence[str] = ()) -> None:
         """This job will not be tiny, so have the workers start while its inputs arrive."""
         self._tiny_left = 0
-        if isinstance(self.resources.executor, ProcessPool):
-            self.resources.root()
-            self.resources.nursery.warm(self.slots, preload)
+        self.resources.warm_up(preload)
 
     def place(self, builtin: bool, weight: int, first_stage: bool) -> tuple[Executor, str | None]:
         """Where a task runs, and where it may spill."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import anyio
 
-from amr.engine.context import Context
+from amr.engine.context import Context, log
 from amr.engine.inbox import Inbox
 from amr.engine.order import Ledger, Point, Span
 from amr.engine.parts import Origin, Part
@@ -111,6 +111,9 @@ class Intake:
         report.bytes_read += outcome.bytes_read
         report.compute_seconds += outcome.seconds
         report.guessed_encodings |= outcome.guessed_encodings
+        report.status = outcome.status or report.status
+        for message in outcome.log:
+            log.info("%s", message)
         for number in outcome.skipped:
             self.skip(number)
         for origin, error, attempts, ends_input in outcome.faults:

@@ -137,9 +137,11 @@ class Shuffle:
 def reductions(reducer: Reducer, partitions: Partitions, workers: int) -> Iterator[Reduction]:
     """The parts of the next stage."""
     number = 0
-    for blocks in filter(None, partitions):
+    for partition, blocks in enumerate(partitions):
+        if not blocks and not reducer.finishes_empty_partitions:
+            continue
         size = sum(block.size for block in blocks)
-        shares = reducer.shares(size, len(partitions), workers)
+        shares = reducer.shares(size, partition, len(partitions), workers)
         for share in shares:
             needed = [reducer.needed(b, share) if isinstance(b, Block) else b for b in blocks]
             yield Reduction(number, number + 1, size // len(shares) + 1, reducer, needed, share)

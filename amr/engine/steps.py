@@ -177,6 +177,20 @@ class Apply(Call):
                 result.discard()
 
 
+def attempt_each(
+    call: Callable[[Any], Any], chunks: Iterator[Chunk], task: Task
+) -> Iterator[Chunk]:
+    """For a built-in step whose calls need what a user's get: retries, blame and counters."""
+    number = task.number_calls()
+    for chunk in chunks:
+        for index in range(len(chunk.records)):
+            one = chunk.slice(index, index + 1)
+            results, dropped = _call_each(call, one, number, partial(_retry, call, one), task)
+            number += 1
+            if not dropped:
+                yield Chunk(results, one.locate)
+
+
 def _call_each(
     call: Callable[[Any], Any],
     arguments: Chunk,

@@ -56,6 +56,8 @@ class Outcome:
     counters: dict[int, Counter[str]] = field(default_factory=dict)
     """By input number."""
     guessed_encodings: dict[str, str] = field(default_factory=dict)
+    log: list[str] = field(default_factory=list)
+    status: str = ""
     retries: int = 0
     bytes_read: int = 0
     seconds: float = 0.0

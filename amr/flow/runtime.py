@@ -6,7 +6,7 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import AsyncIterator, Coroutine, Hashable, Mapping
+from collections.abc import AsyncIterator, Coroutine, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
@@ -158,6 +158,14 @@ class Runtime:
                 yield job
         finally:
             self._jobs.discard(job)
+
+    @property
+    def _on_cluster(self) -> bool:
+        return self._cluster is not None
+
+    def _warm_up(self, preload: Sequence[str]) -> None:
+        if self._resources:
+            self._resources.warm_up(preload)
 
     async def _close(self, resources: Resources) -> None:
         for job in self._jobs:

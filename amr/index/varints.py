@@ -1,4 +1,4 @@
-"""Unsigned LEB128 over whole arrays: seven bits a byte, low bits first, a high bit if more follow."""
+"""Unsigned LEB128 over whole arrays: seven bits a byte, low bits first; a high bit for more."""
 
 import numpy as np
 

@@ -32,13 +32,13 @@ def list_files(name: str) -> Iterator[Entry]:
     if "\0" in path:
         yield Entry(name, InputError("not a path: it holds a NUL character"))
     elif os.path.lexists(path):
-        yield from _visit(path, False, ())
+        yield from _visit(path, False)
     elif re.search(r"[*?[]", path) and "://" not in path:
         matches = sorted(set(glob.glob(path, recursive=True)))
         if "**" in path:  # it has already descended, so a folder's files would come twice
             matches = [match for match in matches if not os.path.isdir(match)]
         for match in matches:
-            yield from _visit(match, True, ())
+            yield from _visit(match, True)
         if not matches:
             yield Entry(name, FileNotFoundError(errno.ENOENT, "no file matches this pattern"))
     elif "://" in name:
@@ -48,7 +48,7 @@ def list_files(name: str) -> Iterator[Entry]:
         yield Entry(name, FileNotFoundError(errno.ENOENT, f"no such file or folder{hint}"))
 
 
-def _visit(path: str, found: bool, ancestors: tuple[tuple[int, int], ...]) -> Iterator[Entry]:
+def _visit(path: str, found: bool) -> Iterator[Entry]:
     try:
         status = os.stat(path)
         names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
@@ -56,10 +56,11 @@ def _visit(path: str, found: bool, ancestors: tuple[tuple[int, int], ...]) -> It
         yield Entry(path, type(error)(error.errno, error.strerror), found)
         return
     if names is not None:
-        if (folder := (status.st_dev, status.st_ino)) not in ancestors:  # links can form a loop
-            for name in names:
-                if not name.startswith("."):
-                    yield from _visit(os.path.join(path, name), True, (*ancestors, folder))
+        for name in names:
+            inner = os.path.join(path, name)
+            # As in `grep -r`: a link to a folder would often count the same files twice.
+            if not name.startswith(".") and not (os.path.islink(inner) and os.path.isdir(inner)):
+                yield from _visit(inner, True)
     elif stat.S_ISREG(status.st_mode):
         version = f"{status.st_size}:{status.st_mtime_ns}"
         yield Entry(path, LocalFile(path, status.st_size, version), found)

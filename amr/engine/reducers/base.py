@@ -30,6 +30,8 @@ class Reducer:
     merge_at: ClassVar[int | None] = None
     """How many blocks are worth merging while the job runs."""
 
+    finishes_empty_partitions: ClassVar[bool] = False
+
     @property
     def builtin(self) -> bool:
         return True
@@ -44,7 +46,7 @@ class Reducer:
     def merge(self, blocks: Sequence[Block], task: Task) -> Block:
         raise NotImplementedError
 
-    def shares(self, size: int, partitions: int, workers: int) -> Sequence[Any]:
+    def shares(self, size: int, partition: int, partitions: int, workers: int) -> Sequence[Any]:
         """How the finishing of a partition of this many bytes is divided among tasks."""
         return [None]
 

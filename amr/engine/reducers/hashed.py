@@ -71,7 +71,7 @@ class Hashed(Reducer):
 
         return task.block(map(merged, range(len(blocks[0]))))
 
-    def shares(self, size: int, partitions: int, workers: int) -> Sequence[range]:
+    def shares(self, size: int, partition: int, partitions: int, workers: int) -> Sequence[range]:
         width = _width(partitions)
         count = min(width, size // _SHARE + 1)
         return [range(width * n // count, width * (n + 1) // count) for n in range(count)]

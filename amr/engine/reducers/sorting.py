@@ -52,7 +52,7 @@ class Sort(Reducer):
     def merge(self, blocks: Sequence[Block], task: Task) -> Block:
         return self.write_run(self.slabs(blocks, Share(0, 1), task), task)
 
-    def shares(self, size: int, partitions: int, workers: int) -> Sequence[Share]:
+    def shares(self, size: int, partition: int, partitions: int, workers: int) -> Sequence[Share]:
         among = min(4 * workers, max(min(workers, size // (256 * KIB)), size // (8 * MIB), 1))
         return [Share(number, among) for number in range(among)]
 

@@ -1,0 +1,119 @@
+"""A Hadoop Streaming job, as a flow on the engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
+
+import anyio
+
+from amr import checks
+from amr.flow import start
+from amr.flow.flow import Flow
+from amr.flow.job import Lists
+from amr.flow.locations import MAX_BYTES
+from amr.flow.options import Options
+from amr.flow.plan import Plan
+from amr.flow.runtime import Runtime, runtime_for
+from amr.report import Report
+from amr.sources.http_rules import origin_of
+from amr.streaming import shipping
+from amr.streaming.output import Output
+from amr.streaming.settings import Settings
+from amr.streaming.shuffling import PartitionAndSort
+from amr.streaming.spec import Command, Spec
+from amr.streaming.splits import local_path, make_splits
+from amr.streaming.tasks import MapTasks, ReduceTasks, Work
+
+Path = str | os.PathLike[str]
+
+_MOST_REDUCERS = 10_000
+
+
+async def run_streaming(
+    inputs: Path | Iterable[Path],
+    output: Path,
+    *,
+    mapper: Command | None = None,
+    reducer: Command | None = None,
+    combiner: Command | None = None,
+    reducers: int | None = None,
+    files: Iterable[Path] = (),
+    env: Mapping[str, str] | None = None,
+    settings: Mapping[str, object] | None = None,
+    partitioner: str | None = None,
+    input_format: str | None = None,
+    lazy_output: bool = False,
+    max_bytes: int | str = MAX_BYTES,
+    runtime: Runtime | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Run a Hadoop Streaming job. The arguments are Hadoop's flags; `settings` is `-D`.
+
+    A command is a list of words, or a string that is split as Hadoop splits it. Counters are in
+    `report.counters`, as "group,name". A job either writes every part or raises `JobError`.
+    """
+    opening, run_options = runtime_for(options, runtime)
+    given = _settings(settings or {}, reducers, lazy_output, run_options)
+    spec = Spec.of(given, mapper, combiner, reducer, partitioner, input_format)
+    if spec.reducers > _MOST_REDUCERS:
+        raise ValueError(
+            f"a job may have at most {_MOST_REDUCERS:,} reducers, not {spec.reducers:,}"
+        )
+    run_options |= {"retries": max(spec.attempts) - 1}
+    names = list(map(os.fspath, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
+    to_ship = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    urls = [url for name in names if origin_of(name) for url in re.split(r",(?=https?://)", name)]
+    target = os.fspath(output)
+    folder = Output(target if target.startswith("s3://") else local_path(target, ValueError))
+
+    async def write(lists: Lists, report: Report) -> None:
+        async for pieces in lists:
+            await anyio.to_thread.run_sync(folder.write, pieces)
+
+    async with opening as opened:
+        opened._warm_up(("amr.streaming.tasks", "amr.streaming.ordering"))
+        shipped = await anyio.to_thread.run_sync(
+            shipping.ship, to_ship, spec.commands, opened._on_cluster
+        )
+        paths = [name for name in names if not origin_of(name)]
+        splits = await anyio.to_thread.run_sync(make_splits, paths, spec)
+        given["mapreduce.job.maps"] = str(len(splits) + len(urls))
+        job_id = f"local{int.from_bytes(os.urandom(4)) >> 1}_0001"
+        work = Work(spec, shipped, dict(env or {}), job_id, folder.uri, len(splits))
+        sources: Flow[Any] = start.items(splits)
+        if urls:
+            sources += start.urls(urls, max_bytes=max_bytes)
+        flow: Flow[Any] = Flow(_plan(sources._plan, work))
+        async with folder.claimed(), opened._start(flow, run_options, write) as job:
+            await job
+        return job.report
+
+
+def _plan(sources: Plan, work: Work) -> Plan:
+    mapped = sources.then(MapTasks(work))
+    if not work.spec.reducers:
+        return mapped
+    return mapped.shuffle(PartitionAndSort(work.spec.reducers)).then(ReduceTasks(work))
+
+
+def _settings(
+    given: Mapping[str, object], reducers: int | None, lazy: bool, run_options: dict[str, Any]
+) -> Settings:
+    """Takes out the run options that Hadoop has settings for."""
+    for name in ("checkpoint", "deadline"):
+        if run_options.get(name):
+            raise ValueError(f"a streaming job takes no {name}: it writes every part or none")
+    if run_options.get("on_error", "raise") != "raise":
+        raise ValueError("a streaming job cannot skip failed tasks: it writes every part or none")
+    pairs = list(given.items())
+    if reducers is not None:
+        pairs.append(("mapreduce.job.reduces", checks.whole_number("reducers", reducers, 0)))
+    if (retries := run_options.pop("retries", None)) is not None:
+        attempts = checks.whole_number("retries", retries, 0) + 1
+        pairs += [(f"mapreduce.{phase}.maxattempts", attempts) for phase in ("map", "reduce")]
+    if (timeout := run_options.pop("timeout", None)) is not None:
+        pairs.append(("mapreduce.task.timeout", int(checks.seconds("timeout", timeout) * 1000)))
+    return Settings.of([*pairs, ("amr.lazy.output", lazy)])
