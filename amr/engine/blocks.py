@@ -6,7 +6,7 @@ import pickle
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, SupportsIndex
 
 from amr import scratch
 from amr.workers import pickling
@@ -26,8 +26,10 @@ class Block(Bulky):
         self.offsets = offsets
         self.first = first
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        store = self.store if isinstance(self.store, str) else pickle.PickleBuffer(self.store)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        store: Any = self.store
+        if not isinstance(store, str):
+            store = pickle.PickleBuffer(store) if int(protocol) >= 5 else bytes(store)
         return Block, (store, self.offsets, self.first)
 
     def __len__(self) -> int:

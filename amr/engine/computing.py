@@ -28,11 +28,14 @@ class Computing:
         steps: Sequence[Step],
         sink: Reducer,
         emit: Callable[[Output], Awaitable[None]],
-        itemise: bool,
+        is_last: bool,
     ) -> None:
         self._intake, self._context, self._emit = intake, intake.context, emit
         context = intake.context
-        self._shipment = Shipment(context.program(steps, sink, intake.branch, itemise))
+        program = context.program(
+            steps, sink, intake.branch, not is_last, is_last and bool(intake.journal)
+        )
+        self._shipment = Shipment(program)
         self._builtin = sink.builtin and all(step.builtin for step in steps)
         most = max(min(context.resources.memory // 16 // context.slots, 16 * MIB), KIB)
         if self._builtin:
@@ -43,8 +46,12 @@ class Computing:
             if context.resources.executor is not context.resources.thread:
                 _ = self._shipment.pickled  # misuse fails at once, at every input size
 
+        if context.resources.cluster:  # a round trip there costs tens of milliseconds
+            self.inbox.pace.seconds, self.inbox.pace.most = 0.5, 32 * MIB
+
     async def run(self) -> None:
-        lanes = anyio.Semaphore(self._context.slots, fast_acquire=True)
+        queued = 2 if self._context.resources.cluster else 1  # so that no worker waits for us
+        lanes = anyio.Semaphore(queued * self._context.slots, fast_acquire=True)
 
         async def process(parts: list[Part]) -> None:
             await self._process(parts)
@@ -64,9 +71,12 @@ class Computing:
         context, intake = self._context, self._intake
         losses: dict[int, Loss] = {}
         unexplained = 0
+        if intake.journal:
+            await intake.journal.prepare(parts, from_source=self.inbox is intake.inbox)
         while True:
             try:
-                outcome = await self._attempt(parts, losses)
+                async with intake.around_attempts(parts):
+                    outcome = await self._attempt(parts, losses)
                 break
             except Interrupted as lost:
                 error, call = lost.error, lost.call
@@ -90,6 +100,8 @@ class Computing:
         for output in outcome.outputs:
             for _, block in output.blocks:
                 context.hold(block)
+        if intake.journal:
+            await intake.journal.save(outcome.tapes)
         for output in outcome.outputs:
             await self._emit(output)
 

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -29,6 +30,8 @@ from amr.workers.remote import Remote
 from amr.workers.thread import ThreadExecutor
 
 if TYPE_CHECKING:
+    from amr.engine.checkpoints.journal import Checkpoint
+    from amr.engine.stage import Branch
     from amr.workers.cluster import Cluster
 
 log = logging.getLogger("amr")
@@ -103,17 +106,32 @@ class Context:
         self.next_rank = itertools.count().__next__
         self._tiny_left = _TINY
         self._folder: str | None = None
-        self._order: dict[int, tuple[int, ...]] = {}
+        self._failures: list[tuple[Failure, tuple[int, int, int]]] = []
+        self.checkpoint_folder: str | None = None
+        self.checkpoint: Checkpoint | None = None
+        self.recipes: dict[Branch, bytes] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            yield
+            if self.checkpoint_folder is None:
+                yield
+            else:
+                from amr.engine.checkpoints.journal import Checkpoint
+
+                async with Checkpoint.open(self.checkpoint_folder, self.report) as self.checkpoint:
+                    yield
         finally:
-            self.report.failures.sort(key=lambda failure: self._order[id(failure)])
+            self.report.failures[:] = [failure for failure, _ in self.ordered_failures()]
+            if self.resources.cluster:
+                await self.resources.cluster.release(self)
             if self._folder and os.path.exists(self._folder):  # noqa: ASYNC240 (one stat)
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(shutil.rmtree, self._folder, True)
+
+    def ordered_failures(self) -> list[tuple[Failure, tuple[int, int, int]]]:
+        """Each with its branch, input and position, in that order."""
+        return sorted(self._failures, key=itemgetter(1))
 
     def aside(self) -> Context:
         """For work on the job's behalf that must not show in its report."""
@@ -134,16 +152,24 @@ class Context:
     def slots(self) -> int:
         return self.resources.executor.slots
 
-    def program(self, steps: Sequence[Step], sink: Reducer, branch: int, itemise: bool) -> Program:
+    def program(
+        self,
+        steps: Sequence[Step],
+        sink: Reducer,
+        branch: int,
+        itemise: bool = False,
+        tapes: bool = False,
+    ) -> Program:
         return Program(
             tuple(steps),
             sink,
-            sink.partitions(self.slots),
+            1 if self.resources.cluster and sink.merges_in_a_tree else sink.partitions(self.slots),
             branch,
             self.policy.retries,
             self.policy.skip_errors,
             max(self.resources.memory // 2 // self.slots, 16 * KIB),
-            itemise,
+            itemise or tapes,
+            tapes,
         )
 
     def warm_up(self, preload: Sequence[str] = ()) -> None:
@@ -177,8 +203,8 @@ class Context:
                 weakref.finalize(block, _let_go, self.resources, block.size).atexit = False
         return block
 
-    def fail(self, failure: Failure, order: tuple[int, ...]) -> None:
-        self._order[id(failure)] = order
+    def fail(self, failure: Failure, order: tuple[int, int, int]) -> None:
+        self._failures.append((failure, order))
         self.report.failures.append(failure)
         if not self.policy.skip_errors:
             raise JobError(str(failure), failure) from failure.error

@@ -20,6 +20,7 @@ from amr.engine.parts import Records
 from amr.engine.reducers.base import Collect, Handoff, Reducer
 from amr.engine.shuffle import Partitions, Shuffle, reductions
 from amr.engine.stage import Await, Branch, Source, Stage
+from amr.engine.steps import Call
 from amr.engine.task import Output, Step
 
 Segment = Awaiting | Computing
@@ -56,8 +57,17 @@ class Execution:
     async def _run_branch(self, branch: Branch, number: int, reducer: Reducer, sink: Sink) -> None:
         context, source = self.context, branch.source
         intake = Intake(context, sink, number, first_stage=not isinstance(source, Stage))
+        if context.checkpoint and branch in context.recipes:
+            from amr.engine.checkpoints.journal import Journal
+
+            intake.journal = Journal(context.checkpoint, context.recipes[branch], intake)
         segments = _segments(branch, reducer, intake)
-        intake.inbox = segments[0].inbox
+        intake.inbox, intake.last_inbox = segments[0].inbox, segments[-1].inbox
+        if intake.journal and any(
+            isinstance(s, Call) and s.verb == "map_batches" for s in branch.steps
+        ):
+            for segment in segments:  # or one input's stored output would hold another's records
+                segment.inbox.keeps_inputs_apart = True
         if isinstance(source, Stage):
             partitions = await self._shuffle(source)  # owns the blocks while this stage reads them
             await _pump(partial(_feed_reductions, source.reducer, partitions), intake, segments)
@@ -101,8 +111,10 @@ def _segments(branch: Branch, reducer: Reducer, intake: Intake) -> list[Segment]
 
     steps = list(branch.steps)
     segments: list[Segment] = []
-    if not (isinstance(reducer, Collect) and steps and isinstance(steps[-1], Await)):
-        segments.append(Computing(intake, _pop_plain(steps), reducer, commit, itemise=False))
+    if intake.journal or not (
+        isinstance(reducer, Collect) and steps and isinstance(steps[-1], Await)
+    ):
+        segments.append(Computing(intake, _pop_plain(steps), reducer, commit, is_last=True))
     while steps:
         step = steps.pop()
         assert isinstance(step, Await)
@@ -111,7 +123,7 @@ def _segments(branch: Branch, reducer: Reducer, intake: Intake) -> list[Segment]
         plain = _pop_plain(steps)
         if plain or not (steps or _yields_records(branch.source)):
             hand_over = partial(_hand_over, segments[0].inbox)
-            segments.insert(0, Computing(intake, plain, Handoff(), hand_over, itemise=True))
+            segments.insert(0, Computing(intake, plain, Handoff(), hand_over, is_last=False))
     return segments
 
 

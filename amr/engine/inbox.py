@@ -75,12 +75,12 @@ class Inbox:
         self.pace = pace
         self._parts: deque[Part] = deque()
         self._weight = 0
-        self._closed = False
+        self._closed = self.keeps_inputs_apart = False
         self._filled, self._drained = Signal(), Signal()
 
     async def put(self, part: Part) -> None:
         last = self._parts[-1] if self._parts else None
-        if not (isinstance(last, Records) and last.absorb(part)):
+        if self.keeps_inputs_apart or not (isinstance(last, Records) and last.absorb(part)):
             self._parts.append(part)
         self._weight += part.weight
         if last is None or self._has_a_batch():
@@ -96,13 +96,13 @@ class Inbox:
         """The next batch, or [] at the end. The last parts are shared among this many takers."""
         while not self._parts and not self._closed:
             await self._filled.wait()
-        if not self._closed and not self._has_a_batch():
+        if not (self._closed or self.keeps_inputs_apart or self._has_a_batch()):
             await self._filled.wait_at_most(self.pace.linger)
         room = self.pace.weight
         if self._closed:
             room = min(room, max(self._weight // takers + 1, self.pace.least))
         batch: list[Part] = []
-        while self._parts and (room > 0 or not batch):
+        while self._parts and (not batch or (room > 0 and not self.keeps_inputs_apart)):
             part = self._parts.popleft()
             if part.weight > room and (halves := part.split(room, self.pace.grain)):
                 self._parts.appendleft(halves[1])

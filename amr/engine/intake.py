@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from math import ceil, floor
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 
@@ -16,6 +17,9 @@ from amr.engine.parts import Origin, Part
 from amr.engine.task import Outcome
 from amr.errors import JobError, SkippedInputError
 from amr.report import Failure, Location
+
+if TYPE_CHECKING:
+    from amr.engine.checkpoints.journal import Journal
 
 
 class Sink(Protocol):
@@ -36,6 +40,10 @@ class Sink(Protocol):
 class Intake:
     inbox: Inbox
     """The first segment's."""
+    last_inbox: Inbox
+    journal: Journal | None = None
+    around_attempts: Callable[[Sequence[Part]], AbstractAsyncContextManager[Any]] = nullcontext
+    """What a source wants to hold while a worker reads its parts."""
 
     def __init__(self, context: Context, sink: Sink, branch: int, first_stage: bool) -> None:
         self.context = context
@@ -74,6 +82,8 @@ class Intake:
 
     def fail(self, origin: Origin, error: BaseException, attempts: int, ends_input: bool) -> None:
         number, position = origin
+        if self.journal:
+            self.journal.forget(number)
         if isinstance(error, SkippedInputError):
             self.skip(number)
             return
@@ -88,6 +98,8 @@ class Intake:
         self.context.fail(failure, (self._rank, number, failure.position or 0))
 
     def skip(self, number: int) -> None:
+        if self.journal:
+            self.journal.forget(number)
         self.context.report.skipped += 1
         self._not_done.add(number)
 
@@ -98,8 +110,10 @@ class Intake:
         for number in range(floor(part.start), ceil(part.end)):
             self.fail((number, None), error, attempts, ends_input=True)
 
-    def count(self, number: int, increments: Counter[str]) -> None:
+    def count(self, number: int, increments: Counter[str], replayed: bool = False) -> None:
         """Counters wait for their input's commit."""
+        if self.journal and not replayed:
+            self.journal.count(number, increments)
         if number in self._counters:
             self._counters[number].update(increments)
         else:
@@ -133,6 +147,9 @@ class Intake:
                     report.counters.update(self._counters.pop(number))
                 for number in _within(self._cleanups, whole):
                     del self._cleanups[number]
+                if self.journal:
+                    for number in whole:
+                        self.journal.forget(number)
                 failed = _within(self._not_done, whole)
                 self._not_done.difference_update(failed)
                 report.done += len(whole) - len(failed) if self.first_stage else 0

@@ -36,6 +36,15 @@ class Chunk(NamedTuple):
         locate = self.locate
         return Chunk(self.records[start:stop], lambda index: locate(start + index))
 
+    def by_input(self) -> Iterator[tuple[int, Chunk]]:
+        count, start = len(self.records), 0
+        while start < count:
+            number, stop = self.locate(start)[0], count
+            if self.locate(count - 1)[0] != number:
+                stop = next(n for n in range(start + 1, count) if self.locate(n)[0] != number)
+            yield number, self.slice(start, stop)
+            start = stop
+
     def select(self, indexes: Sequence[int]) -> Chunk:
         locate = self.locate
         return Chunk([self.records[i] for i in indexes], lambda index: locate(indexes[index]))

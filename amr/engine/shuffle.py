@@ -43,7 +43,7 @@ _Message = _Entry | asyncio.Future[list[Any]]
 class Shuffle:
     def __init__(self, context: Context, reducer: Reducer) -> None:
         self._context, self._reducer = context, reducer
-        program = context.program((), reducer, 0, itemise=False)
+        program = context.program((), reducer, 0)
         self._merge = Shipment(Merge(program))
         self._held: list[list[_Entry]] = [[] for _ in range(program.partitions)]
         self._queues: list[MemoryObjectSendStream[_Message]] = []

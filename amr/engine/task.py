@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -46,11 +46,20 @@ class Output(NamedTuple):
     """Each with its partition."""
 
 
+class Tape(NamedTuple):
+    """What one input, or one part of it, sent to the reducer: for a checkpoint."""
+
+    start: Point
+    end: Point
+    records: bytes
+
+
 @dataclass
 class Outcome:
     """Everything that an attempt did. None of it counts until the parent has it."""
 
     outputs: list[Output] = field(default_factory=list)
+    tapes: list[Tape] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
     counters: dict[int, Counter[str]] = field(default_factory=dict)
@@ -93,15 +102,19 @@ class Program:
     """Bytes that one task may fill with its own tables."""
     itemise: bool = False
     """Whether counters are needed input by input."""
+    tapes: bool = False
 
     def __call__(self, assignment: Assignment, cursor: Cursor) -> Outcome:
         started = time.perf_counter()
         task = Task(self, assignment, cursor)
         token = counters.uncommitted.set(task.increments)
+        run: Callable[[Sequence[Part], Task], Iterator[Chunk]] = self.run_steps
+        if self.tapes:
+            from amr.engine.checkpoints.taping import taped as run
         try:
             for parts in _groups(assignment.parts, self.sink.commutes):
                 task.start = parts[0].start
-                blocks = list(self.sink.combine(self.run_steps(parts, task), task))
+                blocks = list(self.sink.combine(run(parts, task), task))
                 task.outcome.outputs.append(Output(_spans(parts), blocks))
         except _GiveUp:
             task.outcome.outputs.clear()

@@ -149,6 +149,15 @@ class Items:
                 first = intake.admit(values[:])  # a copy, since the part's list may grow
                 part = Records.of(first, first + len(values), values)
                 each = part.weight // len(values)
-                await intake.put(part)
+                await (_put_new(part, intake) if intake.journal else intake.put(part))
                 # Enough for a batch, without trusting a few values to show how large the rest are.
                 wanted = max(min(pace.weight // each + 1, 16 * intake.ledger.admitted), pace.grain)
+
+
+async def _put_new(part: Records, intake: Intake) -> None:
+    """With a checkpoint, an item is known by its value."""
+    journal = intake.journal
+    assert journal
+    for number, value in enumerate(part.values, int(part.start)):
+        if not await journal.resume(number, journal.key(value), version=""):
+            await intake.put(Records.of(number, number + 1, [value]))

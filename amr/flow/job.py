@@ -48,9 +48,14 @@ class Job(Generic[R_co]):
     """
 
     def __init__(
-        self, plan: Plan, context: Context, consumer: Consumer | None, window: int | None
+        self,
+        plan: Plan,
+        stage: Stage,
+        context: Context,
+        consumer: Consumer | None,
+        window: int | None,
     ) -> None:
-        self._plan, self._context, self._stage = plan, context, plan.finished()
+        self._plan, self._context, self._stage = plan, context, stage
         self._execution = Execution(context)
         if plan.live:
             self._execution.watched[plan.live] = None

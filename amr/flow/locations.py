@@ -6,10 +6,11 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,7 +18,6 @@ from anyio.abc import TaskGroup
 from amr import scratch
 from amr.checks import KIB, MIB
 from amr.engine.intake import Intake
-from amr.engine.order import Point
 from amr.errors import InputError, UsageError
 from amr.flow import pieces
 from amr.flow.document import Raw
@@ -29,11 +29,12 @@ from amr.sources import http_rules
 from amr.sources.addresses import redact
 from amr.sources.blobs import UNKNOWN, InMemory, LocalFile, StandardInput
 from amr.sources.body import Body
+from amr.sources.http_rules import Response
 from amr.sources.listing import Entry, list_files
 from amr.tasks import load
 
 if TYPE_CHECKING:
-    from amr.flow.runtime import Network
+    from amr.flow.network import Network
     from amr.sources.http import Client
 
 MAX_BYTES = 64 * MIB
@@ -68,6 +69,14 @@ class Locations:
             intake.unread = list
 
 
+class Found(NamedTuple):
+    raw: Raw | None
+    """None if it has not changed since the checkpoint."""
+    key: bytes
+    version: Any
+    """None if nothing would show that it has changed."""
+
+
 class Feeding:
     """One run of such a source."""
 
@@ -75,7 +84,8 @@ class Feeding:
         self._source, self._intake, self._context = source, intake, intake.context
         self._network: Network = intake.context.services
         self._client: Client | None = None
-        self._threads = anyio.CapacityLimiter(8)
+        self._threads = anyio.CapacityLimiter(self._network.per_host + 4)
+        self._few_files = False
         self.fetching = Fetching(intake, group, self._network.per_host, self._deliver)
         self.names: deque[str] = deque()
         """Pulled, and not admitted yet."""
@@ -97,6 +107,9 @@ class Feeding:
 
     async def _take_urls(self, urls: list[str]) -> None:
         first = self._admit(len(urls), list(map(redact, urls)))
+        if self._context.resources.cluster and not self._intake.journal:
+            await self._leave_to_workers(first, urls)
+            return
         if first + len(urls) >= _MANY_URLS:
             self._warm_up()
         await self._connect()
@@ -109,6 +122,22 @@ class Feeding:
                 await self._intake.drop(number, InputError(f"not an http(s) URL{hint}"))
         self.fetching.add(errands)
 
+    async def _leave_to_workers(self, first: int, urls: list[str]) -> None:
+        from amr.flow.remote_fetching import PAGE_WEIGHT, HostShares, Urls
+
+        context, network = self._context, self._network
+        shares = network.cluster_shares = network.cluster_shares or HostShares(
+            network.per_host, context.slots
+        )
+        self._intake.around_attempts = partial(shares.holding, context)
+        concurrency = max(1, context.policy.concurrency // context.slots)
+        policy = replace(context.policy, skip_errors=True, deadline=None, concurrency=concurrency)
+        source = replace(self._source, inputs=Inputs("urls", ()), reader=None)
+        span = first, first + len(urls), len(urls) * PAGE_WEIGHT
+        await self._intake.put(
+            Urls(*span, urls, source, policy, shares.each, network.allow_private)
+        )
+
     async def _connect(self) -> None:
         if self._client is None:
             await load("amr.sources.http")
@@ -117,15 +146,28 @@ class Feeding:
                 source.headers, source.max_bytes, timeout, self._context
             )
 
-    async def _fetch(self, number: int, url: str) -> Raw:
+    async def _fetch(self, number: int, url: str) -> Found:
         assert self._client
-        body = Body(self._source.max_bytes, self._new_path)
-        response = await self._client.fetch(url, body)
+        journal, body = self._intake.journal, Body(self._source.max_bytes, self._new_path)
+        key = journal.key(url) if journal else b""
+        known = journal and journal.stored_version(key)
+        response = await self._client.fetch(url, body, known and Response(*known))
+        version = tuple(response) if response.validators else None
+        if known and version == known:  # by a 304, or from a server that ignores the question
+            return Found(None, key, version)
         blob = await body.finish()
         if isinstance(blob, LocalFile):
             self._intake.keep_until_whole(number, body)
+            if self._context.resources.cluster:  # whose workers cannot see our temporary files
+                blob = InMemory(await self._in_thread(Path(blob.path).read_bytes))
         encoding = self._source.encoding
-        return Raw(redact(url), blob, encoding, False, response.content_type, response.url)
+        raw = Raw(redact(url), blob, encoding, False, response.content_type, response.url)
+        return Found(raw, key, version)
+
+    async def _fetch_object(self, number: int, found: Found) -> Found:
+        assert found.raw
+        data = await self._in_thread(b"".join, found.raw.blocks())
+        return found._replace(raw=found.raw._replace(blob=InMemory(data)))
 
     def _new_path(self) -> str:
         return scratch.new_path(self._context.folder)
@@ -135,42 +177,76 @@ class Feeding:
         first = self._admit(len(names), [entry.location for entry in entries])
         if sum(getattr(entry.content, "size", 0) + KIB for entry in entries) > MIB:
             self._warm_up()
-        for number, (location, content, found) in enumerate(entries, first):
+        journal, cluster = self._intake.journal, self._context.resources.cluster
+        self._few_files = self._intake.ledger.admitted <= 4 * self._context.slots
+        for number, (location, content, in_folder) in enumerate(entries, first):
             if isinstance(content, Exception):
                 await self._intake.drop(number, content)
+                continue
+            if isinstance(content, LocalFile) and (cluster or journal):
+                content = content._replace(path=os.path.abspath(content.path))  # noqa: ASYNC240
+            key = journal.key((location, content[0], in_folder)) if journal else b""
+            raw = Raw(location, content, self._source.encoding, in_folder)
+            found = Found(raw, key, getattr(content, "version", "") or None)
+            stored = journal and journal.stored_version(key) == found.version
+            if location.startswith("s3://") and content.size < MIB and not (cluster or stored):
+                # One by one in a worker, small objects would cost a round trip each.
+                self.fetching.add(
+                    [Errand(number, location.split("/")[2], self._fetch_object, found)]
+                )
             else:
-                await self._deliver(number, Raw(location, content, self._source.encoding, found))
+                await self._deliver(number, found)
             if not number % 256:
                 await anyio.lowlevel.checkpoint()
 
     def _list(self, name: str) -> Iterator[Entry]:
         if name == "-" and self._source.web:
             yield Entry("standard input", StandardInput())
+        elif name.startswith("s3://"):
+            from amr.sources.s3 import list_objects
+
+            yield from list_objects(name)
         else:
             for entry in list_files(name):
                 anyio.from_thread.check_cancelled()
                 yield entry
 
-    async def _deliver(self, number: int, raw: Raw) -> None:
+    async def _deliver(self, number: int, found: Found) -> None:
         """Put a document's parts: one, unless it is more than a batch and can be divided."""
-        reader, pace = self._source.reader, self._intake.inbox.pace
+        intake, raw, reader = self._intake, found.raw, self._source.reader
+        done = (
+            await intake.journal.resume(number, found.key, found.version) if intake.journal else 0
+        )
+        if raw is None or done == 1:
+            return
         divisible = reader and reader.divides and not (reader.reads_pages and raw.is_html)
-        start: Point = number
+        start = number + done
         try:
             if raw.blob.size == UNKNOWN and not divisible:  # no worker could open it
                 raw = raw._replace(blob=InMemory(await self._in_thread(b"".join, raw.blocks())))
-            small = raw.blob.size >= 0 and pieces.weight_of(raw) <= max(pace.weight, 16 * KIB)
-            if not reader or not divisible or small:
-                await self._intake.put(pieces.whole(number, raw))
+            if not reader or not divisible or not (done or self._may_be_large(raw)):
+                await intake.put(pieces.whole(number, raw))
                 return
             note = partial(self._context.report.guessed_encodings.__setitem__, raw.location)
-            parts = pieces.divide(number, raw, reader, lambda: max(pace.weight, 4 * KIB), note)
+            # A cluster's worker reads a stream itself, so that it does not pass through here.
+            here = not self._context.resources.cluster or raw.blob.size == UNKNOWN
+            parts = pieces.divide(
+                number, raw, reader, self._piece_size if here else None, note, done
+            )
             while start < number + 1:
                 part = await self._in_thread(next, parts)
                 start = part.end
-                await self._intake.put(part)
+                await intake.put(part)
         except (InputError, OSError) as error:
-            await self._intake.drop(start, error)
+            await intake.drop(start, error)
+
+    def _may_be_large(self, raw: Raw) -> bool:
+        if self._few_files and not raw.url:  # a compressed file's size says little
+            return True
+        return raw.blob.size == UNKNOWN or pieces.weight_of(raw) > max(self._piece_size(), 16 * KIB)
+
+    def _piece_size(self) -> int:
+        return max(self._intake.inbox.pace.weight, 4 * KIB)
 
     def _warm_up(self) -> None:
         reader = self._source.reader

@@ -110,9 +110,10 @@ def divide(
     reader: Format,
     size: Callable[[], int] | None,
     on_guess: Callable[[str], None],
+    done: Point = 0,
 ) -> Generator[DocumentPart]:
     """A large document's parts. It blocks. `size` is that of a stream's next part; without it,
-    a stream stays whole."""
+    a stream stays whole. `done` is where an earlier run's parts ended."""
     if raw.blob.size != UNKNOWN:
         with raw.blob.open() as file:
             head = file.read(_LAYOUT_HEAD)
@@ -122,15 +123,23 @@ def divide(
                 decoding.is_cuttable(codec)
                 and (layout := _layout(raw, reader, [head[mark:]])).seekable
             ):
-                content = Range(raw, layout, codec, mark, mark, raw.blob.size)
-                yield DocumentPart(number, number + 1, raw.blob.size, content)
+                offset = max(mark, int(done * raw.blob.size))
+                content = Range(raw, layout, codec, mark, offset, raw.blob.size)
+                yield DocumentPart(number + done, number + 1, raw.blob.size - offset, content)
                 return
-    if size is None:
+    if size is None and not done:
         yield whole(number, raw)
         return
-    start: Point = number
-    for count, text in enumerate(texts(raw, reader, on_guess, size), 1):
-        end = number + Fraction(count, count + 1)  # there is always room for another
+    # A stream's length is unknown, so its offsets are mapped to fractions that never reach 1.
+    start, offset, skip = number + done, 0, int(done * MIB / (1 - done))
+    for text in texts(raw, reader, on_guess, size or MIB.__int__):
+        cut, offset = skip - offset, offset + len(text.data)
+        if offset <= skip:
+            continue
+        if cut > 0:
+            line = text.first_line() + text.data.count(b"\n", 0, cut)
+            text = Text(text.data[cut:], text.layout, line.__int__, False)
+        end = number + Fraction(offset, offset + MIB)
         yield DocumentPart(start, end, len(text.data), text)
         start = end
     yield DocumentPart(start, number + 1, 0, Text(b"", Layout(), int, False))

@@ -6,7 +6,7 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import AsyncIterator, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
@@ -17,45 +17,21 @@ from amr.engine.context import Context, Resources
 from amr.engine.outlet import WINDOW
 from amr.flow import options as opts
 from amr.flow.job import Consumer, Job, Rows
+from amr.flow.network import Network
 from amr.flow.options import Options, RunOptions
 from amr.report import Report
-from amr.tasks import wait_out
+from amr.tasks import load, wait_out
 from amr.workers.nursery import Nursery
 from amr.workers.pool import usable_cores
 
 if TYPE_CHECKING:
     from amr.flow.flow import Flow, Runnable
-    from amr.sources.hosts import Hosts
-    from amr.sources.http import Client
 
 R = TypeVar("R")
 T = TypeVar("T")
 
 PER_HOST = 20
 _MEMORY_PER_WORKER = 256 * checks.MIB
-
-
-class Network:
-    """A runtime's connections. aiohttp is imported only by a job that fetches."""
-
-    def __init__(self, per_host: int, allow_private: bool) -> None:
-        self.per_host = per_host
-        self.allow_private = allow_private
-        self._hosts: Hosts | None = None
-
-    def client(
-        self, headers: Mapping[str, str], max_bytes: int, timeout: float, owner: Hashable
-    ) -> Client:
-        from amr.sources.hosts import Hosts
-        from amr.sources.http import Client
-        from amr.sources.http_rules import Request
-
-        self._hosts = self._hosts or Hosts(self.per_host)
-        return Client(self._hosts, Request(headers, max_bytes, timeout, self.allow_private), owner)
-
-    async def close(self) -> None:
-        if self._hosts:
-            await self._hosts.close()
 
 
 class Runtime:
@@ -95,6 +71,7 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         resources = Resources(self._workers, self._memory, self._borrowed or Nursery(self._workers))
         if self._cluster is not None:
+            await load("amr.workers.cluster")
             from amr.workers.cluster import connect
 
             resources.use_cluster(await connect(self._cluster))
@@ -150,8 +127,14 @@ class Runtime:
             raise RuntimeError(
                 "use a Runtime inside `async with amr.Runtime() as runtime`, on its loop"
             )
+        stage = flow._plan.finished()
         context = Context(self._resources, opts.policy_from(options), services=self._network)
-        job: Job[Any] = Job(flow._plan, context, consumer, window)
+        if folder := options.get("checkpoint"):
+            from amr.flow.recipes import recipes
+
+            context.checkpoint_folder = os.path.expanduser(folder)  # noqa: ASYNC240
+            context.recipes = recipes(stage, options.get("version"))
+        job: Job[Any] = Job(flow._plan, stage, context, consumer, window)
         self._jobs.add(job)
         try:
             async with job._owned():

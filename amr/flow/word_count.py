@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from amr.checks import MIB
 from amr.engine.blocks import Block
 from amr.engine.parts import Chunk, Origin
 from amr.engine.reducers.base import Reducer
@@ -23,7 +24,9 @@ class Texts(Words):
         yield Chunk([text.data], lambda _: origin)
 
     def parse_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
-        yield Chunk([joined(strings)], strings.locate)
+        # A checkpoint must know each input's own text.
+        for some in [chunk for _, chunk in strings.by_input()] if task.program.tapes else [strings]:
+            yield Chunk([joined(some)], some.locate)
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,17 @@ class CountChunks(Reducer):
     def partitions(self, workers: int) -> int:
         return workers
 
+    def condensed(self, records: Sequence[Any]) -> Sequence[Any]:
+        if sum(map(len, records)) < MIB:  # a page's counts are no smaller than its text
+            return records
+        counts = ChunkCounts(self.tokenizer)
+        for text in records:
+            counts.add_text(text)
+        return [counts.as_plain_data()]
+
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
         texts = (text for chunk in chunks for text in chunk.records)
-        for counts in self._filled(ChunkCounts.add_text, texts, task):
+        for counts in self._filled(_add, texts, task):
             for partition, share in enumerate(counts.partitioned(task.program.partitions)):
                 if any(share):
                     yield partition, task.block([share])
@@ -47,9 +58,16 @@ class CountChunks(Reducer):
     def merge(self, blocks: Sequence[Block], task: Task) -> Block:
         return task.block(counts.merged() for counts in self._loaded(blocks, task))
 
+    def shares(self, size: int, partition: int, partitions: int, workers: int) -> Sequence[Any]:
+        among = max(1, min(workers // partitions, size // MIB))
+        return [(number, among) for number in range(among)]
+
     def finish(self, blocks: Sequence[Block], share: Any, task: Task) -> Iterator[list[Any]]:
+        number, among = share
         for counts in self._loaded(blocks, task):
-            yield from counts.word_counts()
+            mine = ChunkCounts(self.tokenizer)
+            mine.add_counts(counts.partitioned(among)[number])
+            yield from mine.word_counts()
 
     def _loaded(self, blocks: Sequence[Block], task: Task) -> Iterator[ChunkCounts]:
         return self._filled(ChunkCounts.add_counts, (p for block in blocks for p in block), task)
@@ -64,3 +82,7 @@ class CountChunks(Reducer):
                     yield counts
                     counts = ChunkCounts(self.tokenizer)
         yield counts
+
+
+def _add(counts: ChunkCounts, record: Any) -> None:
+    (counts.add_text if isinstance(record, bytes) else counts.add_plain_data)(record)

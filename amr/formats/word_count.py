@@ -50,6 +50,23 @@ class ChunkCounts:
         self.loose.update(loose)
         self._loose_size += sum(map(len, loose))
 
+    def as_plain_data(self) -> tuple[dict[int, tuple[bytes, bytes]], dict[bytes, int]]:
+        packed, loose = self.merged()
+        return {
+            w: (t.rows.tobytes(), t.counts.astype("<i8").tobytes()) for w, t in packed.items()
+        }, loose
+
+    def add_plain_data(self, data: tuple[dict[int, tuple[bytes, bytes]], dict[bytes, int]]) -> None:
+        from numpy import frombuffer
+
+        from amr.formats.word_scan import Tally
+
+        packed = {
+            width: Tally(frombuffer(rows, "u8").reshape(-1, width // 8), frombuffer(counts, "<i8"))
+            for width, (rows, counts) in data[0].items()
+        }
+        self.add_counts((packed, data[1]))
+
     @property
     def size(self) -> int:
         """Roughly the bytes held."""

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import os
 from typing import BinaryIO, NamedTuple, Protocol
+
+from amr.errors import InputError
 
 
 class Blob(Protocol):
@@ -23,7 +26,18 @@ class LocalFile(NamedTuple):
     version: str = ""
 
     def open(self) -> BinaryIO:
-        return open(self.path, "rb")
+        try:
+            file = open(self.path, "rb")  # noqa: SIM115
+        except FileNotFoundError as error:
+            if self.size != UNKNOWN:
+                error.strerror = (
+                    "a worker cannot see this file (it is gone, or not on a shared disk)"
+                )
+            raise
+        if os.fstat(file.fileno()).st_size < self.size:
+            file.close()
+            raise InputError("the file is shorter than when it was listed")
+        return file
 
 
 class InMemory(NamedTuple):

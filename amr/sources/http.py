@@ -7,7 +7,6 @@ import os
 import socket
 import ssl
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
@@ -18,16 +17,7 @@ from amr.sources import compression, http_rules
 from amr.sources.addresses import is_public, redact
 from amr.sources.body import Body
 from amr.sources.hosts import Host, Hosts, PrivateAddressError
-from amr.sources.http_rules import Request
-
-
-class Response(NamedTuple):
-    content_type: str
-    url: str
-    """After redirects."""
-    validators: dict[str, str]
-    """Headers that ask whether it has changed."""
-    unchanged: bool = False
+from amr.sources.http_rules import Request, Response
 
 
 class Client:
@@ -94,7 +84,7 @@ class Client:
         async with reply:
             status, said = reply.status, reply.headers
             if status == 304 and known:
-                return known._replace(unchanged=True)
+                return known
             if status in http_rules.REDIRECTS and "Location" in said:
                 return _parse(said["Location"], url)
             if not 200 <= status < 300:

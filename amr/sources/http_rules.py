@@ -31,6 +31,14 @@ class Request(NamedTuple):
     allow_private: bool
 
 
+class Response(NamedTuple):
+    content_type: str
+    url: str
+    """After redirects."""
+    validators: dict[str, str]
+    """Headers that ask whether it has changed."""
+
+
 class StatusError(Exception):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)

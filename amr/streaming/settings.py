@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+KEY_VALUE_SEPARATOR = "mapreduce.input.keyvaluelinerecordreader.key.value.separator"
 _OLD_NAMES = {
     "mapreduce.job.reduces": "mapred.reduce.tasks",
     "mapreduce.job.maps": "mapred.map.tasks",
@@ -35,7 +36,7 @@ _OLD_NAMES = {
     "mapreduce.input.fileinputformat.split.maxsize": "mapred.max.split.size",
     "mapreduce.input.fileinputformat.input.dir.recursive": "mapred.input.dir.recursive",
     "mapreduce.input.lineinputformat.linespermap": "mapred.line.input.format.linespermap",
-    "mapreduce.input.keyvaluelinerecordreader.key.value.separator": "key.value.separator.in.input.line",
+    KEY_VALUE_SEPARATOR: "key.value.separator.in.input.line",
 }
 _NEW_NAMES = {old: new for new, old in _OLD_NAMES.items()}
 

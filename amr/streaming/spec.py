@@ -91,7 +91,7 @@ class Spec:
         keys_are_offsets = not map_command and format_name != "KeyValueTextInputFormat"
         if keys_are_offsets and reducers and (reduce_command or combine_command or aggregates):
             raise ValueError(
-                "with no -mapper, keys are byte offsets, which only a copy can reduce; try -mapper cat"
+                "with no -mapper, keys are offsets, which no command can reduce; try -mapper cat"
             )
         for name in ("map.input", "map.output", "reduce.input", "reduce.output"):
             protocol = settings.get(f"stream.{name}", "text").lower()

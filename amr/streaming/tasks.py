@@ -25,7 +25,7 @@ from amr.formats.framing import recut
 from amr.sources import compression
 from amr.streaming import process, shipping
 from amr.streaming.errors import CommandError, LastAttemptError
-from amr.streaming.settings import as_environment
+from amr.streaming.settings import KEY_VALUE_SEPARATOR, as_environment
 from amr.streaming.shuffling import Partition, in_order
 from amr.streaming.spec import Separator, Spec
 from amr.streaming.splits import Split, last_line_end, plain_lines
@@ -175,9 +175,8 @@ class MapTasks(Format):
 def _keyed_lines(split: Split, spec: Spec) -> tuple[Iterator[bytes], Separator]:
     """The input format's records, and what parts a key from its value in them."""
     if spec.input_format == "KeyValueTextInputFormat":
-        name = "mapreduce.input.keyvaluelinerecordreader.key.value.separator"
         blocks = (plain_lines(block, not offset) for offset, block in split.blocks())
-        return blocks, Separator(spec.settings.separator(name)[:1])
+        return blocks, Separator(spec.settings.separator(KEY_VALUE_SEPARATOR)[:1])
 
     def with_offsets(offset: int, block: bytes) -> bytes:
         offsets = accumulate(map(len, block.splitlines(True)), initial=offset)

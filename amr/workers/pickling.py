@@ -21,11 +21,11 @@ in_worker = False
 
 def dumps(value: object, on_buffer: Callable[[pickle.PickleBuffer], object] | None = None) -> bytes:
     file = io.BytesIO()
-    _Pickler(file, 5, on_buffer).dump(value)
+    Pickler(file, 5, on_buffer).dump(value)
     return file.getvalue()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         reduced = super().reducer_override(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:

@@ -224,7 +224,7 @@ async def test_cancelling_finishes_every_cleanup_first(how):
             group.start_soon(then, group.cancel_scope.cancel)
             await flow
     elif how == "asyncio.timeout":
-        with pytest.raises(TimeoutError):
+        with pytest.raises(TimeoutError):  # noqa: PT012
             async with asyncio.timeout(None) as limit:
                 helper = asyncio.create_task(then(lambda: limit.reschedule(0)))
                 await flow

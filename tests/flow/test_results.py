@@ -241,7 +241,8 @@ def test_a_full_disk_is_a_clear_error(tmp_path, scratch):
     source = """
         import amr
         try:
-            amr.run(amr.items(range(50)).map(lambda n: (n, b"x" * 500_000)).group_by_key(), memory=1000)
+            large = amr.items(range(50)).map(lambda n: (n, b"x" * 500_000))
+            amr.run(large.group_by_key(), memory=1000)
         except amr.JobError as error:
             print(error)
     """

@@ -179,10 +179,8 @@ async def test_credentials_stay_with_their_origin(server, other_server, caplog):
         )
     assert {"X-Key", "Authorization"} <= server.seen["/next"][0].headers.keys()
     assert "hush" not in repr(other_server.seen)
-    assert (
-        "hush"
-        not in f"{caught.value.report} {caplog.text} {traceback.format_exception(caught.value, limit=0)}"
-    )
+    shown = traceback.format_exception(caught.value, limit=0)
+    assert "hush" not in f"{caught.value.report} {caplog.text} {shown}"
 
 
 def test_redact():

@@ -25,7 +25,7 @@ def test_nothing_process_wide_changes_and_nothing_stays(tmp_path, scratch):
     source = """
         import asyncio, gc, logging, os, signal, threading, psutil, amr
         def state():
-            handlers = [signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)]
+            handlers = list(map(signal.getsignal, signal.valid_signals()))
             return handlers, logging.root.handlers[:], gc.get_threshold(), dict(os.environ)
         before, flow = state(), amr.items([0, -1]).map(lambda n: 1 // n)
         thread = threading.Thread(target=lambda: print(amr.run(flow, on_error="skip", workers=2)))

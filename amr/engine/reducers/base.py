@@ -36,6 +36,15 @@ class Reducer:
     def builtin(self) -> bool:
         return True
 
+    @property
+    def merges_in_a_tree(self) -> bool:
+        """Whether merging shrinks blocks. A cluster then merges them whole, without partitions."""
+        return self.merge_at is not None
+
+    def condensed(self, records: Sequence[Any]) -> Sequence[Any]:
+        """Plain data that `combine` takes in place of one input's records: for a checkpoint."""
+        return records
+
     def partitions(self, workers: int) -> int:
         return 1
 

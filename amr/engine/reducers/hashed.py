@@ -73,7 +73,7 @@ class Hashed(Reducer):
 
     def shares(self, size: int, partition: int, partitions: int, workers: int) -> Sequence[range]:
         width = _width(partitions)
-        count = min(width, size // _SHARE + 1)
+        count = min(width, max(size // _SHARE + 1, min(workers // partitions, size >> 16)))
         return [range(width * n // count, width * (n + 1) // count) for n in range(count)]
 
     def needed(self, block: Block, share: range) -> Block:

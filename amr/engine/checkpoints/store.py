@@ -1,0 +1,121 @@
+"""The checkpoint file: one SQLite database. Everything here blocks. See docs/checkpoints.md."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+from zlib import crc32
+
+from amr import scratch
+from amr.errors import JobError
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"amrC")
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA auto_vacuum = FULL;
+BEGIN;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY, input BLOB, facts BLOB, checksum INTEGER, records BLOB
+);
+COMMIT;
+"""
+
+
+class Row(NamedTuple):
+    id: int
+    input: bytes
+    facts: bytes
+    size: int
+
+
+class Store:
+    def __init__(self, folder: str) -> None:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        self._path = os.path.join(folder, "checkpoint.sqlite")
+        self._claim = scratch.private(os.path.join(folder, "lock"), os.O_CREAT | os.O_RDWR)
+        self._database: sqlite3.Connection
+        self._lock = threading.Lock()
+
+    def try_to_claim(self) -> bool:
+        """One run at a time. The claim ends with the process, however that ends."""
+        try:
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def open(self) -> list[Row]:
+        """The entries that are intact. If the file itself is not, it starts afresh."""
+        try:
+            return self._open()
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
+            self._database.close()
+            for path in (self._path, self._path + "-journal"):
+                scratch.remove(path)
+            return self._open()
+
+    def _open(self) -> list[Row]:
+        os.close(scratch.private(self._path, os.O_CREAT))
+        database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        database.execute("PRAGMA trusted_schema = OFF")
+        if not os.path.getsize(self._path):
+            database.executescript(_SCHEMA)
+        # A killed process leaves the file consistent; after a power cut, the checksums decide.
+        database.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF")
+        ours = database.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
+        if (
+            ours
+            and (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION
+        ):
+            raise JobError(f"{self._path} has format {version}, from a newer amr; upgrade amr")
+        if database.execute("SELECT type, name FROM sqlite_master").fetchall() != [
+            ("table", "entries")
+        ]:
+            raise sqlite3.DatabaseError("not a checkpoint's schema")
+        if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError("damaged")
+        rows, damaged = [], []
+        for number, *blobs, checksum in database.execute(
+            "SELECT id, input, facts, records, checksum FROM entries"
+        ):
+            if all(type(blob) is bytes for blob in blobs) and _checksum(blobs) == checksum:
+                rows.append(Row(number, blobs[0], blobs[1], len(blobs[2])))
+            else:
+                damaged.append(number)
+        self.change(damaged, [])
+        return rows
+
+    def records(self, ids: Iterable[int]) -> list[bytes]:
+        with self._lock:
+            read = self._database.execute
+            return [
+                read("SELECT records FROM entries WHERE id = ?", (n,)).fetchone()[0] for n in ids
+            ]
+
+    def change(self, remove: Iterable[int], add: Iterable[tuple[bytes, bytes, bytes]]) -> None:
+        try:
+            with self._lock, self._database as database:
+                database.executemany(
+                    "INSERT INTO entries (input, facts, records, checksum) VALUES (?, ?, ?, ?)",
+                    ((*entry, _checksum(entry)) for entry in add),
+                )
+                database.executemany("DELETE FROM entries WHERE id = ?", zip(remove))
+        except sqlite3.OperationalError as error:
+            raise JobError(f"cannot write the checkpoint {self._path}: {error}") from error
+
+    def close(self) -> None:
+        with self._lock, suppress(AttributeError):
+            self._database.close()
+        os.close(self._claim)
+
+
+def _checksum(blobs: Sequence[bytes]) -> int:
+    return crc32(blobs[2], crc32(blobs[0] + blobs[1]))

@@ -1,0 +1,56 @@
+"""In a worker: records that enter the reducer are taped input by input, or played back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from math import ceil, floor
+
+from amr.engine.checkpoints import plain_data
+from amr.engine.parts import Chunk, Part
+from amr.engine.task import Tape, Task
+
+
+@dataclass(slots=True)
+class Replay(Part):
+    """Stored output, which goes straight to the reducer."""
+
+    entry: int
+    records: bytes = b""
+    """Filled in just before it is sent to a worker."""
+
+    def chunks(self, task: Task) -> Iterator[Chunk]:
+        for data in plain_data.loads(self.records):
+            yield Chunk(plain_data.loads(data), lambda _: (int(self.start), None))
+
+
+def taped(parts: Sequence[Part], task: Task) -> Iterator[Chunk]:
+    """What `run_steps` gives. Pieces of an input run alone, or their records would be mixed."""
+
+    def kind(part: Part) -> object:
+        whole = part.start == floor(part.start) and part.end == floor(part.end)
+        return Replay if isinstance(part, Replay) else whole or part.start + 2
+
+    for what, group in groupby(parts, kind):
+        if what is Replay:
+            for part in group:
+                yield from part.chunks(task)
+        else:
+            yield from _record(list(group), task)
+
+
+def _record(parts: list[Part], task: Task) -> Iterator[Chunk]:
+    tapes: dict[int, list[bytes]] = {}
+    size = 0
+    for chunk in task.program.run_steps(parts, task):
+        for number, some in chunk.by_input():
+            records = task.program.sink.condensed(some.records)
+            if size <= task.memory:  # beyond that, this batch will just be redone
+                tapes.setdefault(number, []).append(plain_data.dumps(list(records)))
+                size += len(tapes[number][-1])
+            yield Chunk(records, some.locate)
+    for part in parts if size <= task.memory else ():
+        for number in range(floor(part.start), ceil(part.end)):
+            start, end = max(part.start, number), min(part.end, number + 1)
+            task.outcome.tapes.append(Tape(start, end, plain_data.dumps(tapes.get(number, []))))

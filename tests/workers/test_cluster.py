@@ -1,0 +1,121 @@
+import asyncio
+import gzip
+import operator
+import os
+import time
+from collections import Counter
+
+import distributed
+import pytest
+
+import amr
+from tests.support.helpers import cli, until
+from tests.support.server import reply
+from tests.support.services import dask_cluster, free_port
+
+
+@pytest.fixture(scope="module")
+def address():
+    with dask_cluster() as (scheduler, _):
+        yield scheduler
+
+
+async def test_flows_give_the_same_results(address, tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"w{n % 5000} é\n" for n in range(600_000)))
+    (tmp_path / "b.gz").write_bytes(gzip.compress(b"zipped\n" * 1000))
+    pairs = amr.items(range(20_000)).map(lambda n: (n % 100, str(n)))
+
+    async def here(n):
+        return os.getpid()
+
+    async with amr.Runtime(cluster=address) as runtime:
+        for flow in (
+            amr.files(tmp_path).words().frequencies(),
+            pairs.reduce_by_key(operator.add),
+            pairs.group_by_key(),
+            pairs.join(amr.items([(1, 2)])).map(str).distinct().sort(),
+            amr.items([1, 2]).map(abs).map(here).frequencies(),
+            amr.items([]).frequencies(),
+        ):
+            assert await runtime.run(flow) == await flow
+        with pytest.raises(amr.JobError, match="input 0: ZeroDivisionError"):
+            await runtime.run(amr.items([1, 0]).map(lambda n: 1 / n))
+
+
+async def test_workers_fetch_within_the_limit_and_the_guard(address, server, monkeypatch):
+    monkeypatch.setattr("amr.sources.http.Client.fetch", None)  # so not in this process
+    urls = [server.page(f"/{n}", reply(status=503), reply("a", delay=0.002)) for n in range(20)]
+    urls += [server.page(f"/more/{n}", reply("a", delay=0.002)) for n in range(300)]
+    urls += [server.page("/large", "b " * 2_000_000), server.origin + "/nope"]
+    flow = amr.urls(urls).words().frequencies()
+    counts = await flow.run(cluster=address, allow_private=True, per_host=3, on_error="skip")
+    assert (counts, counts.report.retries) == ({"a": 320, "b": 2_000_000}, 20)
+    assert [failure.input for failure in counts.report.failures] == urls[-1:]
+    assert server.most_busy <= 3
+    with pytest.raises(amr.JobError, match="allow_private=True"):
+        await flow.run(cluster=address)
+
+
+def test_every_command_runs_there(address, tmp_path):
+    (tmp_path / "in.csv").write_text("k\nb\na\nb\n")
+    (tmp_path / "m.sh").write_text("cat names -")
+    (tmp_path / "names").write_text("c\n")
+
+    def run(line):
+        done = cli(*line.split(), "--cluster", address, cwd=tmp_path)
+        assert (done.returncode, done.err) == (0, "")
+        return done.out
+
+    assert run("wordcount in.csv") == "b\t2\na\t1\nk\t1\n"
+    assert run("count --key k in.csv") == "b\t2\na\t1\n"
+    run("index in.csv -o i")
+    assert cli("search", "i", "a", cwd=tmp_path).out.startswith("in.csv\t")
+    run("streaming -files names -input in.csv -output out -mapper m.sh -reducer uniq")
+    assert (tmp_path / "out/part-00000").read_text() == "a\t\nb\t\nc\t\nk\t\n"
+
+
+async def test_cancelling_releases_everything_on_a_client_that_we_lend(address):
+    async with distributed.Client(address, asynchronous=True, set_as_default=False) as client:
+        flow = amr.items([0.05] * 999).map(time.sleep).frequencies()
+        async with amr.Runtime(cluster=client) as runtime, runtime.start(flow) as job:
+            await until(lambda: job.report.done > 2)
+        async with asyncio.timeout(20):
+            while await client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
+                await asyncio.sleep(0.1)
+        assert client.status == "running"
+
+
+async def test_clear_errors(address, monkeypatch, tmp_path):
+    with (tmp_path / "ours").open("w") as file:  # a path that only this process can see
+        file.write("text")
+        file.flush()
+        os.dup2(file.fileno(), 987)
+    with pytest.raises(amr.JobError, match="a worker cannot see this file"):
+        await amr.files("/dev/fd/987").words().run(cluster=address)
+    os.close(987)
+    monkeypatch.setattr("amr.workers.cluster.CONNECT_SECONDS", 0.5)
+    with pytest.raises(amr.JobError, match="cannot reach the Dask scheduler at tcp://127"):
+        await amr.items([1]).run(cluster=f"tcp://127.0.0.1:{free_port()}")
+
+
+def test_losing_a_worker_in_each_phase_leaves_the_result_exact(tmp_path):
+    def die_once(phase):
+        try:
+            (tmp_path / phase).touch(exist_ok=False)
+        except FileExistsError:
+            return
+        os._exit(9)
+
+    def mapper(n):
+        if n == 1500:
+            die_once("map")
+        return [(n % 7, n)]
+
+    def reducer(key, values):
+        die_once("reduce")
+        return values
+
+    with dask_cluster(workers=3) as (scheduler, workers):
+        groups = amr.run(amr.map_reduce(range(3000), mapper, reducer), cluster=scheduler)
+        assert Counter(worker.poll() for worker in workers) == {9: 2, None: 1}
+    assert groups == {key: list(range(key, 3000, 7)) for key in range(7)}
