@@ -100,7 +100,7 @@ class Display:
 
         async def consume(lists: Lists, report: Report) -> None:
             async with self.open() as write:
-                pairs = await anext(lists, [])
+                pairs: Sequence[Any] = await anext(lists, [])
                 session.hide_progress()
                 check(report)
                 if self._path and report.failures and not report.done:

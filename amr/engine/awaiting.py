@@ -186,7 +186,8 @@ class Awaiting:
         result = await self._retry(batch.arguments, index, error, increments, blame=False)
         if result is not DROPPED:
             return result
-        singles, results = Chunk([[record] for record in records.records], records.locate), []
+        singles = Chunk([[record] for record in records.records], records.locate)
+        results: list[Any] = []
         for place in range(len(singles.records)):  # so that only bad records are blamed
             result = await self._retry(singles, place, None, increments, blame=True)
             results += [] if result is DROPPED else result

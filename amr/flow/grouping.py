@@ -151,8 +151,8 @@ class Grouping(Format):
                 locate = functools.partial(_locate_in, functools.cache(read_each))
             yield columns, locate
             if not found.issuperset(self.paths) and len(found) < 200:
-                records = json_records.each_value(data[:65536], lambda *_: None)
-                found.update(path for _, r in islice(records, 20) for path in fields.paths_in(r))
+                sample = json_records.each_value(data[:65536], lambda *_: None)
+                found.update(path for _, r in islice(sample, 20) for path in fields.paths_in(r))
 
     def _project(self, data: bytes, in_lines: bool) -> list[list[Any]] | None:
         """Decode only the fields asked for. None if the records are not that regular."""

@@ -129,7 +129,8 @@ class Job(Generic[R_co]):
             made.set_result(Snapshot(result, report))
 
         self._group.start_soon(make)
-        await asyncio.wait([made, self._task], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [made, self._task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         return made.result() if made.done() else None
 
     async def _wait(self) -> R_co:

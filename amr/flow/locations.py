@@ -150,8 +150,8 @@ class Feeding:
         assert self._client
         journal, body = self._intake.journal, Body(self._source.max_bytes, self._new_path)
         key = journal.key(url) if journal else b""
-        known = journal and journal.stored_version(key)
-        response = await self._client.fetch(url, body, known and Response(*known))
+        known = journal.stored_version(key) if journal else None
+        response = await self._client.fetch(url, body, Response(*known) if known else None)
         version = tuple(response) if response.validators else None
         if known and version == known:  # by a 304, or from a server that ignores the question
             return Found(None, key, version)

@@ -57,8 +57,10 @@ class Range(NamedTuple):
             file.seek(start)
             data = file.read(stop - start)
         codec = self.codec
-        if codec is None and not data.isascii() and (codec := _guess(blob)) != "utf-8":
-            on_guess(codec)
+        if codec is None and not data.isascii():
+            codec = _guess(blob)
+            if codec != "utf-8":
+                on_guess(codec)
         first_line = functools.partial(_line_at, blob, start)
         return Text(decoding.to_utf8(data, codec), self.layout, first_line, start == self.mark)
 

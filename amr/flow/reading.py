@@ -194,7 +194,7 @@ class Words(Format):
     verb = "words"
     reads_pages = True
     numbers_lines = False
-    preload = ("amr.formats.word_scan", "icu4py.breakers")
+    preload: ClassVar[tuple[str, ...]] = ("amr.formats.word_scan", "icu4py.breakers")
 
     def layout(self, head: bytes, raw: Raw) -> Layout:
         if self.tokenizer.ngram > 1:

@@ -33,7 +33,7 @@ async def gather(shape: Shape, lists: AsyncIterator[Sequence[Any]], report: Repo
     result: Any = {"counter": CounterResult, "dict": DictResult}.get(shape, ListResult)()
     add = dict.update if isinstance(result, dict) else list.extend
     async for records in lists:
-        add(result, records)  # type: ignore[arg-type]
+        add(result, records)
     result.report = report
     if shape != "value":
         return result

@@ -15,7 +15,7 @@ from amr.report import brief
 
 MISSING: Any = msgspec.UNSET
 PLACES = 24
-UNIT = 10**PLACES
+UNIT: int = 10**PLACES
 """Sums are whole numbers of 1/UNIT, so they do not depend on the order of adding."""
 
 _EXACT = Context(prec=400)

@@ -105,7 +105,9 @@ def merge(parts: Sequence[Postings]) -> Postings:
         list(map(words.__getitem__, by_hash.tolist())),
         hashes.take(by_hash),
         np.bincount(ranks, entries.take(order)).astype(np.int64),
-        *(column.take(moved) for column in (documents, counts, sizes)),
+        documents.take(moved),
+        counts.take(moved),
+        sizes.take(moved),
         positions.take(spread(first_bytes.take(order), lengths.take(order))),
     )
 
@@ -149,7 +151,7 @@ def look_up(word: str, page: bytes) -> Occurrences | None:
     packed = memoryview(isal_zlib.decompress(page))
     bounds = accumulate(_HEADER.unpack_from(packed), initial=_HEADER.size)
     words, *numbers, positions = (packed[a:b] for a, b in pairwise([*bounds, len(packed)]))
-    listed = b"\n%b\n" % words
+    listed = b"\n%b\n" % bytes(words)
     if (at := listed.find(b"\n%b\n" % word.encode())) < 0:
         return None
     place = listed.count(b"\n", 0, at)

@@ -10,6 +10,8 @@ from amr.errors import InputError
 
 
 class Blob(Protocol):
+    def __hash__(self) -> int: ...
+
     @property
     def size(self) -> int: ...
 

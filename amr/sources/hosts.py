@@ -82,7 +82,8 @@ class Hosts:
     async def enter(self, url: URL, owner: Hashable) -> Host:
         """Wait for a turn at the URL's host. Call `leave` afterwards."""
         origin = url.scheme, url.raw_host, url.port
-        host = self._hosts[origin] = self._hosts.pop(origin, None) or Host(self._per_host)
+        known = self._hosts.pop(origin, None)  # and put back last, as the most recently used
+        host = self._hosts[origin] = known or Host(self._per_host)
         host.users += 1
         try:
             await host.gate.acquire(owner)

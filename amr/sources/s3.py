@@ -38,7 +38,9 @@ class S3Object(NamedTuple):
 
     def read(self, start: int, stop: int) -> bytes:
         with _explained(self.location) as (store, key):
-            options = {"range": (start, stop), "if_match": self.version or None}
+            options = {"range": (start, stop)} | (
+                {"if_match": self.version} if self.version else {}
+            )
             return bytes(store.get(key, options=options).bytes())
 
 

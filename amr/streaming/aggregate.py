@@ -74,8 +74,8 @@ def java_double(value: float) -> str:
 def _histogram(values: Values) -> str:
     items: Counter[str] = Counter()
     for text, times in values:
-        item, tab, count = text.rpartition("\t")
-        items[item if tab else text] += times * (_long(count) if tab else 1)
+        item, tab, number = text.rpartition("\t")
+        items[item if tab else text] += times * (_long(number) if tab else 1)
     counts = sorted(items.values())
     mean, squares = sum(counts) / len(counts), 0.0
     for count in counts:

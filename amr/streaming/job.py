@@ -63,8 +63,7 @@ async def run_streaming(
             f"a job may have at most {_MOST_REDUCERS:,} reducers, not {spec.reducers:,}"
         )
     run_options |= {"retries": max(spec.attempts) - 1}
-    names = list(map(os.fspath, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
-    to_ship = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    names, to_ship = _as_list(inputs), _as_list(files)
     urls = [url for name in names if origin_of(name) for url in re.split(r",(?=https?://)", name)]
     target = os.fspath(output)
     folder = Output(target if target.startswith("s3://") else local_path(target, ValueError))
@@ -90,6 +89,12 @@ async def run_streaming(
         async with folder.claimed(), opened._start(flow, run_options, write) as job:
             await job
         return job.report
+
+
+def _as_list(paths: Path | Iterable[Path]) -> list[str]:
+    return [
+        os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
 
 
 def _plan(sources: Plan, work: Work) -> Plan:

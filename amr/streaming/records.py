@@ -125,7 +125,8 @@ def find_all(data: bytes, separator: bytes) -> Array:
 
 
 def _at(marks: Array, places: Array, beyond: int) -> Array:
-    return np.append(marks, beyond).take(places, mode="clip")
+    found: Array = np.append(marks, beyond).take(places, mode="clip")
+    return found
 
 
 def _nth(marks: Array, starts: Array, ends: Array, n: int) -> Array:

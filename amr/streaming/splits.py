@@ -91,7 +91,7 @@ def make_splits(patterns: Iterable[str], spec: Spec) -> list[Split]:
     maps = settings.number("mapreduce.job.maps", 2 if total > _WORTH_DIVIDING else 1)
     least = settings.number("mapreduce.input.fileinputformat.split.minsize", 1)
     size = max(least, 1, min(total // max(maps, 1), _BLOCK_SIZE))
-    splits = []
+    splits: list[Split] = []
     for name, blob in files:
         if spec.input_format == "NLineInputFormat":
             count = settings.number("mapreduce.input.lineinputformat.linespermap", 1, 1)

@@ -67,6 +67,7 @@ class ProcessPool:
             await self._gate.acquire(owner)
             return
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def lose_patience(finished: int) -> None:
             nonlocal timer

@@ -10,7 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from amr.checks import KIB, MIB
 from amr.engine.blocks import Block
@@ -39,7 +39,8 @@ class Sort(Reducer):
     keyed: bool
     """Whether rows are (sort key, record) pairs."""
 
-    merge_at = 256
+    merge_at: ClassVar[int | None] = 256
+    merges_in_a_tree = False
 
     @property
     def key(self) -> Callable[[Any], Any] | None:

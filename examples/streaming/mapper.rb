@@ -1,0 +1,2 @@
+#!/usr/bin/env ruby
+STDIN.each_line { |line| line.split.each { |word| puts "#{word}\t1" } }
