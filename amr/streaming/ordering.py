@@ -99,7 +99,8 @@ class _Sorter:
         self.new_group[self.places] = new_group
         tied = (~(new_group & np.append(new_group[1:], True))).nonzero()[0]
         self.places = self.places.take(tied)
-        return digits[tied]
+        still_tied: Array = digits.take(tied)
+        return still_tied
 
     def by_bytes(self, data: bytes, starts: Array, lengths: Array, reverse: bool) -> None:
         equal = []  # places of rows whose bytes have run out

@@ -120,7 +120,7 @@ class Records(NamedTuple):
 
 def find_all(data: bytes, separator: bytes) -> Array:
     if len(separator) == 1:
-        return (np.frombuffer(data, np.uint8) == separator[0]).nonzero()[0]
+        return np.flatnonzero(np.frombuffer(data, np.uint8) == separator[0])
     return np.fromiter(map(re.Match.start, re.finditer(re.escape(separator), data)), np.intp)
 
 

@@ -1,0 +1,115 @@
+"""What amr is like to live with, measured from inside the program that embeds it."""
+
+import asyncio
+import random
+import statistics
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import uvloop
+
+import amr
+
+
+async def timed(awaitable):
+    started = time.perf_counter()
+    await awaitable
+    return (time.perf_counter() - started) * 1000
+
+
+async def worst_lag(awaitable):
+    job, worst = asyncio.ensure_future(awaitable), 0
+    while not job.done():
+        worst = max(worst, await timed(asyncio.sleep(0.001)) - 1)
+    job.result()
+    return worst
+
+
+async def embedding(text):
+    small = amr.items(range(10)).map(lambda n: n + 1)
+    large = amr.files(text).words().frequencies()
+    million = amr.items(range(1_000_000)).map(str).frequencies()
+    async with amr.Runtime() as runtime:
+        print(f"worst loop lag, 400 MB job: {await worst_lag(runtime.run(large)):.1f} ms")
+        print(f"worst loop lag, a million keys: {await worst_lag(runtime.run(million)):.1f} ms")
+        times = [await timed(runtime.run(small)) for _ in range(500)]
+        print(f"10 items on a warm runtime, median: {statistics.median(times):.2f} ms")
+        async with runtime.start(amr.files([text] * 50).words().frequencies()):
+            await asyncio.sleep(0.5)
+            times = [await timed(runtime.run(small)) for _ in range(100)]
+        print(f"10 items beside a large job, p99: {sorted(times)[-2]:.0f} ms")
+        async with runtime.start(amr.items([10**18] * 2).map(lambda n: sum(range(n)))):
+            await asyncio.sleep(1)
+            cancelled = time.perf_counter()
+        print(f"from cancel to CPU work stopped: {time.perf_counter() - cancelled:.2f} s")
+
+
+async def soak():
+    from tests.support import soak
+
+    endings, gauges = await soak.soak(jobs=5000, at_once=100, kill_every=1)
+    assert not endings["wrong"]
+    print(f"{dict(endings)}; MiB, descriptors and tasks after each 1,000 jobs: {gauges}")
+
+
+async def queries(index_path, folder):
+    chance = random.Random(1)
+    texts = (
+        amr.words(path.read_text()) for path in chance.sample(sorted(Path(folder).iterdir()), 300)
+    )
+    phrases = [
+        words[(at := chance.randrange(len(words) - 1)) : at + 2] for words in texts if words[1:]
+    ]
+    async with amr.Index.open(index_path) as index:
+        for name, size in ("word", 1), ("phrase", 2):
+            times = [await timed(index.search('"' + " ".join(p[:size]) + '"')) for p in phrases]
+            print(f"{name} query, all hits, median: {statistics.median(times):.2f} ms")
+
+
+async def through_the_caller(cluster, urls):
+    """Counts what the caller's connections to the cluster carry."""
+    from distributed.comm import tcp
+
+    carried = 0
+
+    def counting(function, size_of):
+        async def wrapper(*arguments, **options):
+            nonlocal carried
+            result = await function(*arguments, **options)
+            carried += sum(memoryview(frame).nbytes for frame in size_of(arguments, result))
+            return result
+
+        return wrapper
+
+    tcp.to_frames = counting(tcp.to_frames, lambda arguments, frames: frames)
+    tcp.from_frames = counting(tcp.from_frames, lambda arguments, result: arguments[0])
+    flow = amr.urls(Path(urls).read_text().split()).words().frequencies()
+    report = (await flow.run(cluster=cluster, allow_private=True)).report
+    print(f"bytes through the caller: {carried / report.bytes_read:.1%} of the input")
+    async with amr.Runtime(cluster=cluster) as runtime:
+        times = [await timed(runtime.run(amr.items([1]).map(abs))) for _ in range(30)]
+        print(f"one task and its result, median: {statistics.median(times):.0f} ms")
+
+
+async def slow_hosts(path):
+    """Serves 200 hosts that each take 100 ms, and lists 10 pages on each."""
+    from aiohttp import web
+
+    async def page(request):
+        await asyncio.sleep(0.1)
+        return web.Response(text="<p>some words" * 500, content_type="text/html")
+
+    runner = web.ServerRunner(web.Server(page))
+    await runner.setup()
+    for _ in range(200):
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+    urls = (f"http://127.0.0.1:{port}/{n}\n" for _, port in runner.addresses for n in range(10))
+    Path(path).write_text("".join(urls))
+    with suppress(asyncio.CancelledError):
+        await asyncio.sleep(600)
+
+
+if __name__ == "__main__":
+    uvloop.run(globals()[sys.argv[1]](*sys.argv[2:]))
