@@ -19,6 +19,8 @@ from amr.workers.protocol import UNSTARTED
 
 FREE_LOSSES = 3
 """Lost workers that cost no input a retry, because no user's function was running."""
+_LONG_BATCH = 0.5
+_TRIVIAL_CALL = 10e-6
 
 
 class Computing:
@@ -36,6 +38,7 @@ class Computing:
             steps, sink, intake.branch, not is_last, is_last and bool(intake.journal)
         )
         self._shipment = Shipment(program)
+        self._combines = sink.merges_in_a_tree
         self._builtin = sink.builtin and all(step.builtin for step in steps)
         most = max(min(context.resources.memory // 16 // context.slots, 16 * MIB), KIB)
         if self._builtin:
@@ -96,7 +99,7 @@ class Computing:
                 return
             context.report.retries += 1
         intake.record(outcome)
-        self.inbox.pace.observe(sum(part.weight for part in parts), outcome.seconds)
+        self._adapt(sum(part.weight for part in parts), outcome)
         for output in outcome.outputs:
             for _, block in output.blocks:
                 context.hold(block)
@@ -104,6 +107,12 @@ class Computing:
             await intake.journal.save(outcome.tapes)
         for output in outcome.outputs:
             await self._emit(output)
+
+    def _adapt(self, weight: int, outcome: Outcome) -> None:
+        # Longer batches combine more before the shuffle, but would keep other jobs waiting.
+        stretch = self._combines and self._context.resources.jobs == 1
+        seconds = outcome.seconds * (self.inbox.pace.seconds / _LONG_BATCH if stretch else 1)
+        self.inbox.pace.observe(weight, seconds, trivial=outcome.slowest_calls < _TRIVIAL_CALL)
 
     async def _attempt(self, parts: list[Part], losses: dict[int, Loss]) -> Outcome:
         context = self._context

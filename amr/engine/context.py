@@ -64,7 +64,7 @@ class Resources:
         self.thread = ThreadExecutor()
         self.executor: Executor = ProcessPool(workers, nursery) if workers else self.thread
         self.cluster: Cluster | None = None
-        self.held = 0
+        self.held = self.jobs = 0
         self.folder: str | None = None
 
     def root(self) -> str:
@@ -113,6 +113,7 @@ class Context:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        self.resources.jobs += 1
         try:
             if self.checkpoint_folder is None:
                 yield
@@ -122,6 +123,7 @@ class Context:
                 async with Checkpoint.open(self.checkpoint_folder, self.report) as self.checkpoint:
                     yield
         finally:
+            self.resources.jobs -= 1
             self.report.failures[:] = [failure for failure, _ in self.ordered_failures()]
             if self.resources.cluster:
                 await self.resources.cluster.release(self)

@@ -35,8 +35,10 @@ class Pace:
         """One input at a time at first, so that a few slow ones use every worker."""
         return cls(1, 0.05, 0.01 if grain == 1 else 0.05, 1, most, grain)
 
-    def observe(self, weight: int, seconds: float) -> None:
-        self._seen += weight
+    def observe(self, weight: int, seconds: float, trivial: bool = False) -> None:
+        """Batches grow slowly, so that a crash early in a job takes little finished work along;
+        but calls of a few microseconds are not worth that care."""
+        self._seen += weight * (32 if trivial else 1)
         ideal = int(weight * self.seconds / max(seconds, 1e-6))
         self.weight = max(self.least, min(ideal, self._seen // 3, self.most))
 
@@ -94,6 +96,7 @@ class Inbox:
 
     async def take(self, takers: int = 1) -> list[Part]:
         """The next batch, or [] at the end. The last parts are shared among this many takers."""
+        self._drained.notify()  # batches may have grown since someone began to wait for room
         while not self._parts and not self._closed:
             await self._filled.wait()
         if not (self._closed or self.keeps_inputs_apart or self._has_a_batch()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -131,8 +132,8 @@ class Apply(Call):
                 if self.expands and Block in set(map(type, results)):
                     yield from self._replay(some, results)
                     continue
-                if not self.expands:
-                    self.refuse_awaitables(results)
+                if not self.expands:  # to a filter, a stray one would pass for True
+                    self.refuse_awaitables(results if self.verb == "filter" else results[:1])
                 yield self.shape(some, results, any_dropped)
 
     def _retry_batch(
@@ -201,7 +202,7 @@ def _call_each(
     """A result for each argument, and whether any is DROPPED. This is the hot loop."""
     results: list[Any] = []
     append, cursor, increments, losses = results.append, task.cursor, task.increments, task.losses
-    any_dropped = False
+    any_dropped, started = False, time.perf_counter()
     for number, argument in enumerate(arguments.records, first):
         cursor[CALL] = number
         if losses and number in losses:
@@ -217,6 +218,8 @@ def _call_each(
         append(recover(number - first, loss, task))
         any_dropped |= results[-1] is DROPPED
     cursor[CALL] = UNTIMED
+    each = (time.perf_counter() - started) / len(results)
+    task.outcome.slowest_calls = max(task.outcome.slowest_calls, each)
     return results, any_dropped
 
 

@@ -70,6 +70,8 @@ class Outcome:
     retries: int = 0
     bytes_read: int = 0
     seconds: float = 0.0
+    slowest_calls: float = 0.0
+    """Seconds for each call, in the slowest run of calls."""
 
 
 class Loss(NamedTuple):

@@ -16,12 +16,13 @@ import msgspec
 
 from amr.engine.keys import column
 from amr.engine.parts import Chunk, Origin
+from amr.engine.reducers.by_key import add_up
 from amr.engine.task import Task
 from amr.errors import InputError
 from amr.flow.document import Raw
 from amr.flow.pieces import Text
 from amr.flow.reading import Format, by_line, line_locator
-from amr.flow.records import Csv, Locate, failing, numbered, table_rows
+from amr.flow.records import Csv, Locate, failing, numbered, table_columns
 from amr.formats import fields, framing, json_records
 from amr.formats.fields import MISSING
 from amr.formats.framing import Layout
@@ -62,14 +63,14 @@ class Grouping(Format):
         exact: Counter[Any] = Counter()
         for columns, locate in read(text, origin, found, task):
             for path, values in zip(self.paths, columns, strict=True):
-                if path not in found and values.count(MISSING) < len(values):
+                if path not in found and any(value is not MISSING for value in values):
                     found.add(path)
             if not self._add_quickly(columns, totals):
                 self._add_each(columns, delimiter, exact, failing(locate, task))
         task.increments += [(FOUND + path, 1) for path in found]
         task.credit(Chunk((), lambda _: origin))
         scale = fields.UNIT if self.summed else 1
-        pairs = zip(self._as_text(list(totals)), (n * scale for n in totals.values()), strict=True)
+        pairs = zip(self._as_text(list(totals)), map(scale.__mul__, totals.values()), strict=True)
         yield Chunk([*pairs, *exact.items()], lambda _: origin)
 
     def _add_quickly(self, columns: list[list[Any]], totals: Counter[Any]) -> bool:
@@ -87,9 +88,7 @@ class Grouping(Format):
             amounts = list(map(int, amounts))
         elif kinds != {int}:
             return False
-        get = totals.get
-        for key, amount in zip(keys, amounts, strict=True):
-            totals[key] = get(key, 0) + amount
+        add_up(totals, keys if isinstance(keys, list) else list(keys), amounts)
         return True
 
     def _add_each(
@@ -127,8 +126,8 @@ class Grouping(Format):
         header = text.layout.header
         places = [_place_in(header, path) for path in self.paths]
         found.update(header if None in places else self.paths)
-        for rows, locate in table_rows(text, origin, task):
-            yield [[MISSING] * len(rows) if n is None else column(rows, n) for n in places], locate
+        for columns, locate in table_columns(text, origin, task) if header else ():
+            yield [[MISSING] * len(columns[0]) if n is None else columns[n] for n in places], locate
 
     def _json_columns(
         self, text: Text, origin: Origin, found: set[str], task: Task
@@ -169,7 +168,7 @@ class Grouping(Format):
         for path, values in zip(self.paths, columns, strict=True):
             if (
                 "." in path
-                and MISSING in values
+                and type(MISSING) in set(map(type, values))
                 and f'{path[path.rindex(".") :]}"'.encode() in data
             ):
                 return None  # the dot may be part of a name

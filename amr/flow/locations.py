@@ -231,7 +231,12 @@ class Feeding:
             # A cluster's worker reads a stream itself, so that it does not pass through here.
             here = not self._context.resources.cluster or raw.blob.size == UNKNOWN
             parts = pieces.divide(
-                number, raw, reader, self._piece_size if here else None, note, done
+                number,
+                raw,
+                reader,
+                (lambda: min(self._piece_size(), 4 * MIB)) if here else None,
+                note,
+                done,
             )
             while start < number + 1:
                 part = await self._in_thread(next, parts)

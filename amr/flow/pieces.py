@@ -15,7 +15,7 @@ from amr.engine.parts import Chunk, Part
 from amr.engine.task import Task
 from amr.flow.document import Raw
 from amr.formats import decoding
-from amr.formats.framing import Layout, Spaced, recut
+from amr.formats.framing import Layout, Spaced, count_lines, recut
 from amr.sources import compression
 from amr.sources.blobs import UNKNOWN, Blob
 
@@ -159,7 +159,7 @@ def texts(
     layout, line, at_start = _layout(raw, reader, head), 1, True
     for data in recut(_resized(chain(head, blocks), size), layout.last_cut):
         yield Text(data, layout, line.__int__, at_start)
-        line, at_start = line + (data.count(b"\n") if reader.numbers_lines else 0), False
+        line, at_start = line + (count_lines(data) if reader.numbers_lines else 0), False
 
 
 def _layout(raw: Raw, reader: Format, head: list[bytes]) -> Layout:
@@ -167,10 +167,20 @@ def _layout(raw: Raw, reader: Format, head: list[bytes]) -> Layout:
 
 
 def _resized(blocks: Iterator[bytes], size: Callable[[], int]) -> Iterator[bytes]:
-    for block in blocks:
-        start = 0
-        while start < len(block):
-            yield block[start : (start := start + size())]
+    held: list[bytes] = []
+    room = size()
+    try:
+        for block in blocks:
+            start = 0
+            while len(block) - start >= room:
+                yield b"".join([*held, block[start : (start := start + room)]])
+                held, room = [], size()
+            held.append(block[start:])
+            room -= len(held[-1])
+    except Exception:
+        yield b"".join(held)  # what came before the damage still counts
+        raise
+    yield b"".join(held)
 
 
 @functools.lru_cache(16)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
@@ -160,7 +160,9 @@ def line_locator(text: Text, origin: Origin) -> Callable[[int], Origin]:
     return lambda index: origin if origin[1] is not None else (origin[0], first_line() + index)
 
 
-def by_line(text: Text, origin: Origin) -> Iterator[tuple[bytes, Callable[[int], Origin]]]:
+def by_line(
+    text: Text, origin: Origin, cut: Iterable[bytes] | None = None
+) -> Iterator[tuple[bytes, Callable[[int], Origin]]]:
     """Slices of whole lines, each with a locator of its own."""
     locate, start = line_locator(text, origin), 0
 
@@ -171,7 +173,7 @@ def by_line(text: Text, origin: Origin) -> Iterator[tuple[bytes, Callable[[int],
     def locate_from(start: int, index: int) -> Origin:
         return locate(lines_before(start) + index)
 
-    for data in slices(text.data, 256 * KIB, whole_lines=True):
+    for data in cut or slices(text.data, 256 * KIB, whole_lines=True):
         yield data, functools.partial(locate_from, start)
         start += len(data)
 

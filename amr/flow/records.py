@@ -10,17 +10,20 @@ from typing import Any
 
 import msgspec
 
-from amr.engine.parts import CHUNK_RECORDS, Chunk, Origin
+from amr.checks import KIB
+from amr.engine.parts import Chunk, Origin
 from amr.engine.task import Task
 from amr.errors import InputError
 from amr.flow.document import Raw
 from amr.flow.pieces import Text
-from amr.flow.reading import Format, by_line, line_locator
+from amr.flow.reading import Format, by_line
 from amr.formats import json_records
-from amr.formats.framing import Layout
+from amr.formats.framing import Layout, recut
 from amr.formats.table import Table
 
 Locate = Callable[[int], Origin]
+
+_TABLE_SLICE = 64 * KIB  # no less than the head in which the header was found
 
 
 @dataclass(frozen=True)
@@ -58,17 +61,26 @@ class Csv(Format):
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         assert isinstance(text.layout, Table)
-        for rows, locate in table_rows(text, origin, task):
+        for columns, locate in table_columns(text, origin, task):
+            rows = zip(*columns, strict=True)
             yield Chunk(list(map(dict, map(zip, repeat(text.layout.header), rows))), locate)
 
 
-def table_rows(text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
-    assert isinstance(text.layout, Table)
-    locate = line_locator(text, origin)
-    rows, find_lines = text.layout.rows(text.data, text.at_start, failing(locate, task))
-    lines: Callable[[], Sequence[int]] = functools.cache(find_lines)
-    chunk = Chunk(rows, lambda index: locate(lines()[index]))
-    return (chunk.slice(at, at + CHUNK_RECORDS) for at in range(0, len(rows), CHUNK_RECORDS))
+def table_columns(
+    text: Text, origin: Origin, task: Task
+) -> Iterator[tuple[list[list[str]], Locate]]:
+    table = text.layout
+    assert isinstance(table, Table)
+    blocks = (text.data[at : at + _TABLE_SLICE] for at in range(0, len(text.data), _TABLE_SLICE))
+    skip = table.skip * text.at_start
+    for data, locate in by_line(text, origin, recut(blocks, table.last_cut)):
+        columns, lines = table.columns(data, skip, failing(locate, task))
+        yield columns, functools.partial(_locate_row, locate, functools.cache(lines))
+        skip = 0
+
+
+def _locate_row(locate: Locate, lines: Callable[[], Sequence[int]], index: int) -> Origin:
+    return locate(lines()[index])
 
 
 def failing(locate: Locate, task: Task) -> Callable[[int, InputError], None]:

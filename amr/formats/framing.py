@@ -49,6 +49,11 @@ class Paragraphs(Layout):
         return match.end() if match else 0
 
 
+def count_lines(data: bytes) -> int:
+    """Newlines. Before Python 3.13, `count` is several times slower than this."""
+    return len(data) - len(data.replace(b"\n", b""))
+
+
 def recut(blocks: Iterable[bytes], last_cut: Callable[[bytes], int]) -> Iterator[bytes]:
     """The same bytes, in blocks that end at cuts. Before an error, what is whole comes out."""
     held: list[bytes] = []

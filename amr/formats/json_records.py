@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from amr.errors import InputError
+from amr.formats.framing import count_lines
 
 OnError = Callable[[int, InputError], None]
 """It is given the index of the line."""
@@ -25,7 +26,7 @@ def clean_lines(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any] | 
         values = decoder.decode_lines(data)
     except _UNREADABLE:
         return None
-    return values if len(values) == data.count(b"\n") + (not data.endswith(b"\n")) else None
+    return values if len(values) == count_lines(data) + (not data.endswith(b"\n")) else None
 
 
 def clean_document(data: bytes, kind: Any) -> Any:

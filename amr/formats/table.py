@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from amr.errors import InputError
 from amr.formats.framing import Layout
@@ -52,20 +52,14 @@ class Table(Layout):
         match = _whole_records(self.delimiter).match(data)
         return match.end() if match else 0
 
-    def rows(
-        self, data: bytes, at_start: bool, on_error: Callable[[int, InputError], None]
+    def columns(
+        self, data: bytes, skip: int, on_error: Callable[[int, InputError], None]
     ) -> tuple[list[list[str]], Callable[[], Sequence[int]]]:
-        """The rows that hold data, and a way to get the index of each one's first line."""
-        text, width, skip = data.decode(errors="replace"), len(self.header), self.skip * at_start
-        try:
-            reader = csv.reader(
-                io.StringIO(text, newline=""), delimiter=self.delimiter, strict=True
-            )
-            rows = list(reader)[skip:]
-        except csv.Error:
-            rows = [[]]
-        if set(map(len, rows)) <= {width} and all(map(str.strip, map("".join, rows))):
-            return rows, lambda: [line for line, _ in _records(text, self.delimiter)][skip:]
+        """Of the rows that hold data, with a way to get the index of each row's first line."""
+        text, width = data.decode(errors="replace"), len(self.header)
+        columns = None if skip or not width else _regular_columns(text, self.delimiter, width)
+        if columns:
+            return columns, lambda: [line for line, _ in _records(text, self.delimiter)]
         rows, lines = [], []
         for line, row in islice(_records(text, self.delimiter), skip, None):
             if row is None:
@@ -76,7 +70,28 @@ class Table(Layout):
                     lines.append(line)
             elif _filled(row):
                 on_error(line, InputError(f"{len(row)} fields, where the header has {width}"))
-        return rows, lambda: lines
+        return [[row[place] for row in rows] for place in range(width)], lambda: lines
+
+
+def _regular_columns(text: str, delimiter: str, width: int) -> list[list[str]] | None:
+    """None unless every row is well-formed, of the right width and not blank."""
+    if '"' in text:
+        try:
+            rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True))
+        except csv.Error:
+            return None
+        if set(map(len, rows)) != {width}:
+            return None
+        cells, step = list(chain.from_iterable(rows)), width
+    else:  # one split for the whole text, in which each line's end becomes a cell of its own
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        marked = text.removesuffix("\n").replace("\n", f"{delimiter}\n{delimiter}")
+        cells, step, count = marked.split(delimiter), width + 1, marked.count("\n")
+        if len(cells) != count * step + width or cells[width::step].count("\n") != count:
+            return None
+    columns = [cells[place::step] for place in range(width)]
+    filled = all(map(str.strip, columns[0])) or all(map(_filled, zip(*columns, strict=True)))
+    return columns if filled else None
 
 
 @functools.cache

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _WORTH_NUMPY = 128 * KIB  # below this, importing it costs more than it saves
 _SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
-_SORT = 8 * MIB
+_SORT = 16 * MIB
 _WORDS_AT_ONCE = 50_000
 
 
@@ -126,7 +126,8 @@ class ChunkCounts:
             tally = word_scan.merge([tally._replace(rows=word_scan.lower_ascii(tally.rows))])
         if tokenizer.name == "unicode":
             letters = tally.rows.view("u1")
-            tally = word_scan.select(tally, ((letters != ord("_")) & (letters != 0)).any(axis=1))
+            alphanumeric = ((letters != ord("_")) & (letters != 0)).view("u8")
+            tally = word_scan.select(tally, word_scan.either(alphanumeric) != 0)
         for start in range(0, len(tally.rows), _WORDS_AT_ONCE):
             some = slice(start, start + _WORDS_AT_ONCE)
             words = b"\n".join(word_scan.unpack(tally.rows[some])).decode().split("\n")

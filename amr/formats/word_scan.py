@@ -4,7 +4,9 @@ A chunk of ASCII is exactly one segment. Any other chunk still needs the tokeniz
 runs once per distinct chunk and not once per occurrence.
 """
 
+import functools
 from collections.abc import Iterator
+from string import ascii_letters, digits
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,15 @@ _HIGH_BITS = np.uint64(0x8080808080808080)
 _FIRST_BYTES = {
     width: (np.tri(width + 1, width, -1, np.uint8) * 255).view(np.uint64) for width in WIDTHS
 }
+
+
+def _table(between_letters: bytes, between_digits: bytes) -> Array:
+    return np.array([(b in between_letters) | (b in between_digits) << 1 for b in range(256)], "u1")
+
+
+_LETTERS, _DIGITS, _OTHER = ascii_letters.encode(), digits.encode(), bytes(range(128, 256))
+_BEFORE, _AFTER = _table(_LETTERS + _OTHER, _DIGITS + _OTHER), _table(_LETTERS, _DIGITS)
+_JOINS = _table(b".':", b".',;")
 
 
 class Tally(NamedTuple):
@@ -38,19 +49,15 @@ def chunk_spans(text: bytes, unicode: bool) -> tuple[Array, Array]:
 
 def _in_word(data: Array, solid: Array) -> Array:
     """UAX #29 for ASCII. Punctuation that touches other text stays in the chunk, for ICU."""
-    letter, digit, other = (data | 32) - 97 < 26, data - 48 < 10, data > 127
-    inside: Array = letter | digit | other | (data == ord("_"))
-    middle = data[1:-1]
-    apostrophe = middle == ord("'")
-    joins_both = apostrophe | (middle == ord("."))
-    joins_letters = joins_both | (middle == ord(":"))
-    joins_digits = joins_both | (middle == ord(",")) | (middle == ord(";"))
-    inside[1:-1] |= (
-        (joins_letters & letter[2:] & (letter[:-2] | other[:-2]))
-        | (joins_digits & digit[2:] & (digit[:-2] | other[:-2]))
-        | (solid[1:-1] & other[2:])
-        | (apostrophe & other[:-2])
-    )
+    other = data > 127
+    inside: Array = ((data | 32) - 97 < 26) | (data - 48 < 10) | (data == ord("_")) | other
+    marks = solid & ~inside
+    between = (marks[1:-1] & inside[:-2] & inside[2:]).nonzero()[0]
+    around = _BEFORE.take(data.take(between)) & _AFTER.take(data[2:].take(between))
+    inside[1:][between] = around & _JOINS.take(data[1:].take(between))
+    if other.any():
+        inside[:-1] |= marks[:-1] & other[1:]
+        inside[1:] |= other[:-1] & (data[1:] == ord("'"))
     return inside
 
 
@@ -123,8 +130,14 @@ def select(tally: Tally, chosen: Array) -> Tally:
     return Tally(tally.rows.compress(chosen, axis=0), tally.counts.compress(chosen))
 
 
+def either(rows: Array) -> Array:
+    """Each row's columns, or-ed together. NumPy is slow to reduce along so short an axis."""
+    combined: Array = functools.reduce(np.bitwise_or, rows.T)
+    return combined
+
+
 def is_ascii(rows: Array) -> Array:
-    ascii_only: Array = np.bitwise_or.reduce(rows, axis=1) & _HIGH_BITS == 0
+    ascii_only: Array = either(rows) & _HIGH_BITS == 0
     return ascii_only
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _BUCKET_BITS = 5
 _BUCKETS = 1 << _BUCKET_BITS
-_COST = 24  # bytes of memory that it takes to invert a byte of text
+_COST = 36  # bytes of memory that it takes to invert a byte of text
 
 
 class DocumentTexts(Words):
@@ -149,4 +149,7 @@ class _Batch:
         partitions = task.program.partitions
         for partition in range(partitions):
             mine = buckets[partition::partitions]
-            yield partition, task.block([count - 1, None if partition else table, *mine])
+            yield (
+                partition,
+                task.block([count - 1, None if partition else table, *mine], most=256 * KIB),
+            )

@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
 import cloudpickle
@@ -23,6 +24,31 @@ def dumps(value: object, on_buffer: Callable[[pickle.PickleBuffer], object] | No
     file = io.BytesIO()
     Pickler(file, 5, on_buffer).dump(value)
     return file.getvalue()
+
+
+def dumps_records(piece: Any) -> bytes:
+    """For a list of records, or a tuple of columns. Keeping track of shared objects is most of
+    pickle's work, and numbers and short strings do not need it."""
+    lists = piece if type(piece) is tuple else (piece,)
+    if all(map(_looks_flat, lists)):
+        pickler = _FlatPickler(file := io.BytesIO(), 5)
+        pickler.fast = True
+        with suppress(Exception):
+            pickler.dump(piece)
+            return file.getvalue()
+    return dumps(piece)
+
+
+def _looks_flat(value: Any, depth: int = 3) -> bool:
+    if type(value) is tuple or (type(value) is list and depth == 3):
+        sample = value[:: len(value) // 3 + 1]
+        return bool(depth) and all(_looks_flat(item, depth - 1) for item in sample)
+    return len(value) < 256 if type(value) is str else type(value) in (int, float, bool, NoneType)
+
+
+class _FlatPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        raise pickle.PicklingError("not built in")
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
+from operator import add
 from typing import Any
 
 from amr.engine.keys import checked_keys, checked_pairs
@@ -19,6 +20,11 @@ Helpings = Iterator[tuple[list[Any], list[Any]]]
 _NOTHING: Any = object()
 
 
+def add_up(table: Table, keys: list[Any], numbers: Iterable[Any]) -> None:
+    """A loop in C: `update` stores each sum before it asks for the next."""
+    dict.update(table, zip(keys, map(add, map(table.get, keys, repeat(0)), numbers), strict=True))
+
+
 class Sum(Hashed):
     """Adds up the numbers of (key, number) pairs."""
 
@@ -29,9 +35,7 @@ class Sum(Hashed):
         return tables(self.absorb, checked_pairs(chunks, task), task)
 
     def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
-        get = table.get
-        for key, value in zip(keys, values, strict=True):
-            table[key] = get(key, 0) + value
+        add_up(table, keys, values)
 
 
 class Frequencies(Sum):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import heapq
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain, repeat
 from operator import itemgetter, neg
 from typing import Any
 
@@ -20,20 +22,20 @@ _KEY, _COUNT = itemgetter(0), itemgetter(1)
 
 
 def ranked(pairs: list[Any]) -> list[Any]:
-    if _shape(column(pairs, 0)):
-        pairs.sort(key=_KEY)
-        pairs.sort(key=_COUNT, reverse=True)
-        return pairs
-    pairs.sort(key=lambda pair: repr(pair[0]))
-    pairs.sort(key=_COUNT, reverse=True)
-    return [pair for _, tied in groupby(pairs, _COUNT) for pair in _by_key(list(tied))]
+    return [(key, count) for count, keys in _tied(pairs) for key in keys]
 
 
-def _by_key(pairs: list[Any]) -> list[Any]:
-    try:
-        return sorted(pairs, key=_KEY)
-    except TypeError:
-        return pairs
+def _tied(pairs: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """Each count, from the largest, with its keys in order."""
+    groups: defaultdict[Any, list[Any]] = defaultdict(list)
+    deque(map(list.append, map(groups.__getitem__, map(_COUNT, pairs)), map(_KEY, pairs)), maxlen=0)
+    for count in sorted(groups, reverse=True):
+        keys = groups.pop(count)
+        if len(keys) > 1 and not _shape(keys):
+            keys.sort(key=repr)
+        with suppress(TypeError):
+            keys = sorted(keys)
+        yield count, keys
 
 
 def _shape(keys: list[Any]) -> object:
@@ -58,10 +60,10 @@ class Rank(Sort):
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
         for pairs in helpings(chunks, task.memory // 3):
-            if shape := _shape(column(pairs, 0)):
-                ranked(pairs)
-            rows = list(zip(map(neg, map(_COUNT, pairs)), map(_KEY, pairs), strict=True))
-            yield 0, self.write_run([rows], task, label=shape)
+            rows: list[Any] = []
+            for count, keys in _tied(pairs):
+                rows += zip(repeat(-count), keys)
+            yield 0, self.write_run([rows], task, label=_shape(column(pairs, 0)))
 
     def finish(self, blocks: Sequence[Block], share: Share, task: Task) -> Iterator[list[Any]]:
         shapes = {run.load(len(run) - 1) for run in blocks}

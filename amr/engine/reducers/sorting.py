@@ -19,7 +19,7 @@ from amr.engine.reducers.base import EXPANSION, Reducer
 from amr.engine.task import Task
 from amr.errors import UsageError
 
-_PAGE = 64 * KIB
+_PAGE = 128 * KIB
 _FIRST, _SECOND = itemgetter(0), itemgetter(1)
 
 
