@@ -54,8 +54,8 @@ class Policy:
 class Resources:
     """What the jobs of one runtime share.
 
-    A quarter of `memory` is for blocks that wait in the caller's process, half is for the tables
-    of running tasks, and the rest is for inputs and messages on their way.
+    An eighth of `memory` is for blocks that wait in the caller's process, and a third for the
+    tables of running tasks. The rest is for their copies, and for inputs and messages on their way.
     """
 
     def __init__(self, workers: int, memory: int, nursery: Nursery) -> None:
@@ -169,7 +169,7 @@ class Context:
             branch,
             self.policy.retries,
             self.policy.skip_errors,
-            max(self.resources.memory // 2 // self.slots, 16 * KIB),
+            max(self.resources.memory // 3 // self.slots, 16 * KIB),
             itemise or tapes,
             tapes,
         )
@@ -191,7 +191,7 @@ class Context:
         return resources.executor, self.folder
 
     def allowance(self) -> int:
-        room = self.resources.memory // 4 - self.resources.held
+        room = self.resources.memory // 8 - self.resources.held
         return max(0, min(room // self.slots, _LARGEST_REPLY))
 
     def hold(self, block: Held) -> Held:

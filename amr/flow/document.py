@@ -39,7 +39,8 @@ class Raw(NamedTuple):
             yield self.blob.data
             return
         with self.blob.open() as file:
-            blocks = compression.unpacked(iter(lambda: file.read(MIB), b""))
+            step = min(max(self.blob.size, decoding.HEAD), MIB) if self.blob.size >= 0 else MIB
+            blocks = compression.unpacked(iter(lambda: file.read(step), b""))
             head = b""
             for block in blocks:
                 if len(head := head + block) >= decoding.HEAD:

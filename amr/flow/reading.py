@@ -23,7 +23,7 @@ from amr.formats.words import Tokenizer, slices
 from amr.report import brief
 from amr.sources.blobs import InMemory
 
-_PAGES_AT_ONCE = 2 * MIB
+_PAGES_AT_ONCE = MIB
 _WORTH_NUMPY = 256 * KIB
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from amr.checks import KIB, MIB
-from amr.formats.words import Tokenizer, slices
+from amr.formats.words import WORTH_NUMPY, Tokenizer, slices
 
 if TYPE_CHECKING:
     from amr.formats.arrays import Array
@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 
     Counts = tuple[dict[int, Tally], dict[bytes, int]]
 
-_WORTH_NUMPY = 128 * KIB  # below this, importing it costs more than it saves
 _SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
-_SORT = 16 * MIB
+_SORT = 8 * MIB
 _WORDS_AT_ONCE = 50_000
 
 
@@ -137,8 +136,8 @@ class ChunkCounts:
     def _scan(self) -> None:
         pieces, size = self._unscanned, self._unscanned_size
         self._unscanned, self._unscanned_size = [], 0
-        # Packing pads with NUL, so it cannot tell a NUL in the text from the end of a chunk.
-        if not size or self._scanned + size < _WORTH_NUMPY or any(b"\0" in p for p in pieces):
+        few = not size or self._scanned + size < WORTH_NUMPY
+        if few or not self._tokenizer.can_scan(pieces):
             self._add_loose(b" ".join(pieces).split())
             return
         from amr.formats import word_scan

@@ -24,10 +24,17 @@ class Vocabulary:
     def words(self) -> list[str]:
         return list(self._numbers)
 
+    def spell(self, texts: list[bytes], gaps: bool) -> list[str]:
+        """The texts' words in a row; with `gaps`, there is "" between one text and the next."""
+        numbers, ends = self.number(texts)
+        numbers = np.insert(numbers, ends[:-1], 0) if gaps else numbers
+        words: list[str] = np.array(self.words, object).take(numbers).tolist()
+        return words
+
     def number(self, texts: list[bytes]) -> tuple[Array, Array]:
         """The words of all the texts in a row, and where each text's words end."""
         tokenizer = self._tokenizer
-        if tokenizer.ngram > 1 or tokenizer.name == "ja" or any(b"\0" in text for text in texts):
+        if tokenizer.ngram > 1 or not tokenizer.can_scan(texts):
             each = [self._of(chain.from_iterable(tokenizer.word_lists([text]))) for text in texts]
             return np.concatenate(each), np.cumsum(list(map(len, each)))
         text = b" ".join([b"", *texts, word_scan.PADDING])

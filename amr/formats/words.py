@@ -17,11 +17,12 @@ from amr.errors import missing_extra
 
 TOKENIZERS = ("unicode", "whitespace", "ja")
 BLANK_LINE = re.compile(rb"(?:\n|\r(?!\n))[ \t\f\v]*+[\r\n]")
+WORTH_NUMPY = 128 * checks.KIB  # below this, importing it costs more than it saves
 
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian and Indic scripts
 _HAS_LETTER_OR_DIGIT = re.compile(r"[^\W_]").search
 _WHITESPACE = re.compile(rb"\s")
-_SLICE = 256 * checks.KIB
+_SLICE = checks.MIB
 
 
 class WordOptions(TypedDict, total=False):
@@ -78,17 +79,20 @@ class Tokenizer:
 
     def word_lists(self, blocks: Iterable[bytes]) -> Iterator[list[str]]:
         """One document's words, a slice at a time, from UTF-8 blocks that cut no word."""
-        if self.ngram == 1:
-            for block in blocks:
-                yield from map(self._split, slices(block, _SLICE, self.name == "ja"))
-            return
-        unigrams = replace(self, ngram=1)
-        for paragraph in chain.from_iterable(map(BLANK_LINE.split, blocks)):
-            carried: list[str] = []
-            for found in unigrams.word_lists([paragraph]):
-                run = carried + found
-                yield list(map(" ".join, zip(*(run[n:] for n in range(self.ngram)), strict=False)))
-                carried = run[1 - self.ngram :]
+        carried: list[str] = []
+        for texts in self._helpings(blocks):
+            found = self._split(texts)
+            if self.ngram == 1:
+                yield found
+                continue
+            run = carried + found
+            shifted = (run[n:] for n in range(self.ngram))
+            yield list(map(" ".join, filter(all, zip(*shifted, strict=False))))
+            carried = run[1 - self.ngram :]
+
+    def can_scan(self, texts: list[bytes]) -> bool:
+        """Whether `word_scan` applies. It pads with NUL, so it cannot tell one in the text."""
+        return self.name != "ja" and not any(b"\0" in text for text in texts)
 
     def count_words(self, chunks: Mapping[bytes, int]) -> Iterator[tuple[str, int]]:
         """Words with their counts, from counted chunks of text. A word may come more than once."""
@@ -138,8 +142,31 @@ class Tokenizer:
     def keeps(self, word: str) -> bool:
         return len(word) >= self.min_length and word.lower() not in self.stopwords
 
-    def _split(self, text: bytes) -> list[str]:
-        return list(filter(None, map(self.known_words, self.segments(text))))
+    def _helpings(self, blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
+        """For n-grams, each text but a helping's last ends a paragraph."""
+        for block in blocks:
+            texts, size = [], 0
+            for paragraph in BLANK_LINE.split(block) if self.ngram > 1 else [block]:
+                for piece in slices(paragraph, _SLICE, whole_lines=self.name == "ja"):
+                    texts.append(piece)
+                    if (size := size + len(piece)) >= _SLICE:
+                        yield texts
+                        texts, size = [], 0
+                if not texts:
+                    texts.append(b"")  # what was just yielded ended its paragraph
+            yield [*texts, b""]
+
+    def _split(self, texts: list[bytes]) -> list[str]:
+        """For n-grams, with "" between texts."""
+        if sum(map(len, texts)) >= WORTH_NUMPY and self.can_scan(texts):
+            from amr.formats.word_ids import Vocabulary
+
+            return Vocabulary(replace(self, ngram=1)).spell(texts, gaps=self.ngram > 1)
+        found: list[str] = []
+        for place, text in enumerate(texts):
+            found += [""] * (place > 0 and self.ngram > 1)
+            found += filter(None, map(self.known_words, self.segments(text))) if text else ()
+        return found
 
 
 def slices(text: bytes, size: int, whole_lines: bool = False) -> Iterator[bytes]:

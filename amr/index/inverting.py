@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _BUCKET_BITS = 5
 _BUCKETS = 1 << _BUCKET_BITS
-_COST = 36  # bytes of memory that it takes to invert a byte of text
+_COST = 24  # bytes of memory that it takes to invert a byte of text
 
 
 class DocumentTexts(Words):

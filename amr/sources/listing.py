@@ -51,18 +51,24 @@ def list_files(name: str) -> Iterator[Entry]:
 def _visit(path: str, found: bool) -> Iterator[Entry]:
     try:
         status = os.stat(path)
-        names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
+        inside = _entries_of(path) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         yield Entry(path, type(error)(error.errno, error.strerror), found)
         return
-    if names is not None:
-        for name in names:
-            inner = os.path.join(path, name)
-            # As in `grep -r`: a link to a folder would often count the same files twice.
-            if not name.startswith(".") and not (os.path.islink(inner) and os.path.isdir(inner)):
-                yield from _visit(inner, True)
+    if inside is not None:
+        for inner in inside:
+            yield from _visit(inner, True)
     elif stat.S_ISREG(status.st_mode):
         version = f"{status.st_size}:{status.st_mtime_ns}"
         yield Entry(path, LocalFile(path, status.st_size, version), found)
     else:  # a pipe, as from the shell's <(...), is read once and from the start
         yield Entry(path, SkippedInputError() if found else LocalFile(path, UNKNOWN), found)
+
+
+def _entries_of(folder: str) -> list[str]:
+    """As in `grep -r`, without links to folders: they would often count the same files twice."""
+    with os.scandir(folder) as entries:
+        shown = (entry for entry in entries if not entry.name.startswith("."))
+        return sorted(
+            entry.path for entry in shown if not (entry.is_symlink() and os.path.isdir(entry))
+        )

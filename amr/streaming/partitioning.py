@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
-from amr.formats.arrays import Array
+from amr.formats.arrays import Array, spread
 from amr.streaming.records import Records, gather
 from amr.streaming.spec import Ordering, Separator
-
-_INVERSE_OF_31 = pow(31, -1, 1 << 32)
 
 
 def partitions_of(records: Records, ordering: Ordering, count: int) -> Array:
@@ -49,21 +45,14 @@ def _keys(records: Records) -> bytes:
 
 
 def _fold(seed: Array | int, units: Array, starts: Array, lengths: Array) -> Array:
-    """`h = 31 * h + unit` over each range, from prefix sums: modulo 2**32, 31 has an inverse."""
-    powers, inverses = _powers(len(units).bit_length())
-    sums = np.zeros(len(units) + 1, np.uint32)
-    np.cumsum(units.astype(np.uint32) * inverses[1 : len(units) + 1], out=sums[1:])
-    ends = starts + lengths
-    hashes: Array = (sums.take(ends) - sums.take(starts)) * powers.take(ends)
+    """`h = 31 * h + unit` over each range, as the sum of its units times powers of 31."""
+    powers = np.full(lengths.max(initial=0) + 1, 31, np.uint32)
+    powers[0] = 1
+    powers = powers.cumprod(dtype=np.uint32)
+    places = spread(starts, lengths)
+    terms = units.take(places).astype(np.uint32)
+    terms *= powers.take((starts + lengths - 1).repeat(lengths) - places)
+    sums = np.append(np.uint32(0), terms.cumsum(dtype=np.uint32))
+    hashes: Array = np.diff(sums.take(lengths.cumsum()), prepend=np.uint32(0))
     hashes += powers.take(lengths) * seed
     return hashes
-
-
-@functools.lru_cache(1)
-def _powers(bits: int) -> tuple[Array, Array]:
-    tables = np.empty((2, 1 << bits), np.uint32)
-    tables[:, 0] = 1
-    for bit in range(bits):
-        for table, base in zip(tables, (31, _INVERSE_OF_31), strict=True):
-            table[1 << bit : 2 << bit] = table[: 1 << bit] * np.uint32(pow(base, 1 << bit, 1 << 32))
-    return tables[0], tables[1]

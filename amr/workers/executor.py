@@ -20,7 +20,7 @@ Surroundings = tuple[str, list[str], dict[str, str]]
 _WORKER_DEFAULTS = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(48 << 20),
 }
 
 

@@ -106,7 +106,7 @@ async def test_a_random_flow_gives_the_for_loops_answer(seed, tmp_path, scratch,
     chance, calls = random.Random(seed), Calls(tmp_path)
     largest = chance.choice([300, 3000, 1 << 20])
 
-    def any_size(pace, *observed):
+    def any_size(pace, *observed, **more):
         pace.weight = random.randint(1, largest)
 
     monkeypatch.setattr(inbox.Pace, "observe", any_size)

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -19,7 +20,7 @@ texts = st.lists(st.sampled_from(AWKWARD), max_size=25).map("".join) | st.text(m
 
 def counted(text, numpy, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(word_count, "_WORTH_NUMPY", 0 if numpy else 1 << 60)
+        patch.setattr(word_count, "WORTH_NUMPY", 0 if numpy else 1 << 60)
         counts = word_count.ChunkCounts(Tokenizer.from_options(**options))
         counts.add_text(text.encode())
         totals = Counter()
@@ -77,6 +78,19 @@ def test_known_words(text, expected):
 
 def test_ngrams_cross_lines_but_not_blank_lines():
     assert amr.words("a b\r\nc\r\n \r\nd e\n\nf", ngram=2) == ["a b", "b c", "d e"]
+
+
+@settings(max_examples=300)
+@given(
+    st.text("ab é\n", max_size=40), st.integers(1, 3), st.integers(1, 20), st.sampled_from([1, 999])
+)
+def test_ngrams_are_those_of_each_paragraph_however_it_is_sliced(text, n, size, worth_numpy):
+    runs = map(plain.words, re.split(r"\n *\n", text))
+    expected = [" ".join(run[at : at + n]) for run in runs for at in range(len(run) - n + 1)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("amr.formats.words._SLICE", size)
+        patch.setattr("amr.formats.words.WORTH_NUMPY", worth_numpy)
+        assert amr.words(text, ngram=n) == expected
 
 
 def test_ngrams_cross_the_slices_of_a_long_paragraph():

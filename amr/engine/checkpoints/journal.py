@@ -14,7 +14,7 @@ import anyio
 
 from amr.engine.checkpoints import plain_data
 from amr.engine.checkpoints.store import Row, Store
-from amr.engine.checkpoints.taping import Replay
+from amr.engine.checkpoints.taping import Replay, load
 from amr.engine.context import log
 from amr.engine.order import Point
 from amr.engine.parts import RECORD_WEIGHT, Part
@@ -127,7 +127,9 @@ class Journal:
             if facts.guessed_encoding:
                 report.guessed_encodings[intake.ledger.input(number)] = facts.guessed_encoding
             start, end = number + facts.start, number + facts.end
-            await intake.last_inbox.put(Replay(start, end, size + RECORD_WEIGHT, entry))
+            await intake.last_inbox.put(
+                Replay(start, end, size + RECORD_WEIGHT, checkpoint.store.path, entry)
+            )
         covered = usable[-1].facts.end if usable else 0
         report.reused += covered == 1
         return covered
@@ -144,11 +146,8 @@ class Journal:
     async def prepare(self, parts: Sequence[Part], from_source: bool) -> None:
         if from_source:
             self._cuts.update(part.end for part in parts if isinstance(part.end, Fraction))
-        if replays := [part for part in parts if isinstance(part, Replay)]:
-            ids = [part.entry for part in replays]
-            stored = await anyio.to_thread.run_sync(self._checkpoint.store.records, ids)
-            for part, records in zip(replays, stored, strict=True):
-                part.records = records
+        if self._intake.context.resources.cluster:  # whose workers may not see the folder
+            await anyio.to_thread.run_sync(load, [p for p in parts if isinstance(p, Replay)])
 
     async def save(self, tapes: list[Tape]) -> None:
         checkpoint, ledger = self._checkpoint, self._intake.ledger

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 from zlib import crc32
 
@@ -16,6 +16,7 @@ from amr.errors import JobError
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"amrC")
+_BUSY = 600  # seconds that a reader and the writer may wait for each other
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = FULL;
@@ -39,7 +40,7 @@ class Row(NamedTuple):
 class Store:
     def __init__(self, folder: str) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
-        self._path = os.path.join(folder, "checkpoint.sqlite")
+        self.path = os.path.join(os.path.abspath(folder), "checkpoint.sqlite")
         self._claim = scratch.private(os.path.join(folder, "lock"), os.O_CREAT | os.O_RDWR)
         self._database: sqlite3.Connection
         self._lock = threading.Lock()
@@ -58,15 +59,17 @@ class Store:
             return self._open()
         except (sqlite3.DatabaseError, UnicodeDecodeError):
             self._database.close()
-            for path in (self._path, self._path + "-journal"):
+            for path in (self.path, self.path + "-journal"):
                 scratch.remove(path)
             return self._open()
 
     def _open(self) -> list[Row]:
-        os.close(scratch.private(self._path, os.O_CREAT))
-        database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        os.close(scratch.private(self.path, os.O_CREAT))
+        database = self._database = sqlite3.connect(
+            self.path, timeout=_BUSY, check_same_thread=False
+        )
         database.execute("PRAGMA trusted_schema = OFF")
-        if not os.path.getsize(self._path):
+        if not os.path.getsize(self.path):
             database.executescript(_SCHEMA)
         # A killed process leaves the file consistent; after a power cut, the checksums decide.
         database.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF")
@@ -75,7 +78,7 @@ class Store:
             ours
             and (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION
         ):
-            raise JobError(f"{self._path} has format {version}, from a newer amr; upgrade amr")
+            raise JobError(f"{self.path} has format {version}, from a newer amr; upgrade amr")
         if database.execute("SELECT type, name FROM sqlite_master").fetchall() != [
             ("table", "entries")
         ]:
@@ -93,13 +96,6 @@ class Store:
         self.change(damaged, [])
         return rows
 
-    def records(self, ids: Iterable[int]) -> list[bytes]:
-        with self._lock:
-            read = self._database.execute
-            return [
-                read("SELECT records FROM entries WHERE id = ?", (n,)).fetchone()[0] for n in ids
-            ]
-
     def change(self, remove: Iterable[int], add: Iterable[tuple[bytes, bytes, bytes]]) -> None:
         try:
             with self._lock, self._database as database:
@@ -109,12 +105,20 @@ class Store:
                 )
                 database.executemany("DELETE FROM entries WHERE id = ?", zip(remove))
         except sqlite3.OperationalError as error:
-            raise JobError(f"cannot write the checkpoint {self._path}: {error}") from error
+            raise JobError(f"cannot write the checkpoint {self.path}: {error}") from error
 
     def close(self) -> None:
         with self._lock, suppress(AttributeError):
             self._database.close()
         os.close(self._claim)
+
+
+def read_records(path: str, ids: Iterable[int]) -> list[bytes]:
+    """On a connection of its own, so that any process can call it while the run holds its claim."""
+    with closing(sqlite3.connect(path, timeout=_BUSY)) as database:
+        database.execute("BEGIN")
+        query = "SELECT records FROM entries WHERE id = ?"
+        return [database.execute(query, (number,)).fetchone()[0] for number in ids]
 
 
 def _checksum(blobs: Sequence[bytes]) -> int:

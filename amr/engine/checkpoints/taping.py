@@ -8,6 +8,7 @@ from itertools import groupby
 from math import ceil, floor
 
 from amr.engine.checkpoints import plain_data
+from amr.engine.checkpoints.store import read_records
 from amr.engine.parts import Chunk, Part
 from amr.engine.task import Tape, Task
 
@@ -16,13 +17,20 @@ from amr.engine.task import Tape, Task
 class Replay(Part):
     """Stored output, which goes straight to the reducer."""
 
+    path: str
     entry: int
     records: bytes = b""
-    """Filled in just before it is sent to a worker."""
 
     def chunks(self, task: Task) -> Iterator[Chunk]:
         for data in plain_data.loads(self.records):
             yield Chunk(plain_data.loads(data), lambda _: (int(self.start), None))
+
+
+def load(replays: list[Replay]) -> None:
+    if unread := [part for part in replays if not part.records]:
+        stored = read_records(unread[0].path, [part.entry for part in unread])
+        for part, records in zip(unread, stored, strict=True):
+            part.records = records
 
 
 def taped(parts: Sequence[Part], task: Task) -> Iterator[Chunk]:
@@ -32,6 +40,7 @@ def taped(parts: Sequence[Part], task: Task) -> Iterator[Chunk]:
         whole = part.start == floor(part.start) and part.end == floor(part.end)
         return Replay if isinstance(part, Replay) else whole or part.start + 2
 
+    load([part for part in parts if isinstance(part, Replay)])
     for what, group in groupby(parts, kind):
         if what is Replay:
             for part in group:
