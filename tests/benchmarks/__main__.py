@@ -279,6 +279,7 @@ def checkpoints(bench):
             "amr, no checkpoint": fresh,
             "amr, first run": [*fresh, "--checkpoint", bench.folder / "new"],
         }
+        bench.run(rivals["amr, rerun"])
         bench.race("10,000 pages, 1% changed", rivals, page_counts(), change_one_in_a_hundred)
 
 

@@ -11,7 +11,7 @@ import psutil
 
 from tests.support.helpers import ROOT
 
-_PATIENCE = 6  # seconds; a program that takes longer is timed once
+_PATIENCE = 10  # seconds; a program that takes longer is timed once
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Bench:
                 if round_number and seconds[name][0] > _PATIENCE:
                     continue
                 before()
-                took, peak = self._run(command, watch_memory=not round_number)
+                took, peak = self.run(command, watch_memory=not round_number)
                 seconds[name].append(took)
                 peaks.setdefault(name, peak)
                 outputs[name] = (self.folder / "stdout").read_text(errors="replace")
@@ -42,14 +42,14 @@ class Bench:
             work = ""
 
     def gauge(self, command):
-        self._run(command, watch_memory=False)
+        self.run(command)
         for line in (self.folder / "stdout").read_text().splitlines():
             self.note(line)
 
     def note(self, text):
         print(f"| {text} | | | | |", flush=True)
 
-    def _run(self, command, watch_memory):
+    def run(self, command, watch_memory=False):
         """Seconds, and the peak of the process tree's resident memory in MB."""
         peak = 0
         with (self.folder / "stdout").open("wb") as output:
