@@ -125,11 +125,15 @@ def _sum_up(report: Report, values: Values) -> None:
     if len(guesses) > 3 and not values["verbose"]:
         complain(f"guessed {len(guesses) - 3:,} more encodings; -v names them all")
     if values["verbose"] or sys.stderr.isatty():
-        facts = [plural(report.done, "input"), f"{report.bytes_read / 1e6:,.1f} MB"]
+        facts = [plural(report.done, "input"), _size(report.bytes_read)]
         facts += [f"{report.reused:,} from the checkpoint"] * bool(report.reused)
         facts += [f"{report.retries:,} retried"] * bool(report.retries)
         facts += [f"{len(report.failures):,} failed"] * bool(report.failures)
         say(f"{', '.join(facts)} in {report.seconds:.2f} s")
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
 
 
 def _as_json(report: Report) -> bytes:
