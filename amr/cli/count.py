@@ -11,11 +11,9 @@ from amr.cli.showing import Display
 from amr.engine.reducers.by_key import Sum
 from amr.errors import JobError
 from amr.flow.flow import Flow
-from amr.flow.grouping import FOUND, Grouping
+from amr.flow.grouping import FOUND, Grouping, not_found
 from amr.formats.fields import as_number
 from amr.report import Report
-
-_MOST_LISTED = 60
 
 
 @click.command("count", epilog=options.INPUT_HELP)
@@ -64,5 +62,4 @@ def _check_fields(grouping: Grouping, report: Report) -> None:
     report.counters.clear()
     missing = [path for path in grouping.paths if path not in found]
     if missing and found:
-        listed = ", ".join(found[:_MOST_LISTED]) + ", ..." * (len(found) > _MOST_LISTED)
-        raise JobError(f"no record has {' or '.join(map(repr, missing))}; the fields are: {listed}")
+        raise JobError(not_found(missing, found))

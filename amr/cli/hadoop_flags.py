@@ -63,7 +63,7 @@ def job_arguments(flags: list[tuple[str, str]]) -> dict[str, Any]:
             raise refusal(f"-{name} {value}")
         given.setdefault(name, []).append(value)
     for name in ("input", "output"):
-        if name not in given:
+        if not all(given.get(name, [""])):
             raise ValueError(f"-{name} is required")
     first = {name: values[0] for name, values in given.items()}
     settings: dict[str, str] = {}

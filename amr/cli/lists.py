@@ -19,7 +19,7 @@ def read_inputs(path: str) -> list[str]:
     names = [name for name in map(_first_cell, _lines(path)) if name]
     if names and _COLUMN_TITLE.fullmatch(names[0]) and not os.path.exists(names[0]):
         del names[0]
-    return names
+    return [os.fsdecode(name.encode()) for name in names]  # as if from the command line
 
 
 def read_stopwords(path: str) -> list[str]:

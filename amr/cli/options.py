@@ -127,6 +127,8 @@ def documents(values: Values) -> Documents:
         ):
             raise click.UsageError("name at least one INPUT: a URL, file, folder, glob or -")
         names = ["-"]
+    outputs = [path for name in ("output", "report") if (path := values.get(name))]
+    refuse_to_overwrite(outputs, [*names, *values["inputs_from"], values.get("stopwords")])
     headers = {}
     for header in values["header"]:
         name, colon, value = header.partition(":")
@@ -134,7 +136,15 @@ def documents(values: Values) -> Documents:
             raise click.UsageError("--header takes 'Name: value', with a colon")
         headers[name.strip()] = value.strip()
     with usage_errors():
-        return located("files", names, True, True, headers, values["encoding"], values["max_bytes"])
+        return located(
+            "files", names, True, True, headers, values["encoding"], values["max_bytes"], outputs
+        )
+
+
+def refuse_to_overwrite(outputs: list[str], inputs: list[Any]) -> None:
+    for output in filter(os.path.isfile, outputs):
+        if any(os.path.isfile(name or "") and os.path.samefile(name, output) for name in inputs):
+            raise click.UsageError(f"{output} is one of the inputs; write to another file")
 
 
 def word_options(values: Values) -> WordOptions:

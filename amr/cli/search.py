@@ -42,6 +42,7 @@ def command(file: str, words: tuple[str, ...], **values: Any) -> None:
         query.parse(text, str.split)
     except InputError as error:
         raise click.UsageError(str(error)) from None
+    options.refuse_to_overwrite([values["output"] or ""], [file])
     run_on_new_loop(_search(file, text, values))
 
 

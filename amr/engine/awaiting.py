@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextvars import copy_context
 from itertools import count, groupby, repeat
 from operator import is_
 from typing import Any
@@ -72,7 +73,8 @@ class Awaiting:
         self.inbox = Inbox(Pace(weight, 0, 0.05 if step.size else 0, weight, weight, grain))
         self._queue: deque[tuple[_Batch, int, Any]] = deque()
         self._batches: list[_Batch] = []
-        self._runners: list[asyncio.Task[Any]] = []
+        self._runners: set[asyncio.Task[Any]] = set()
+        self._variables = copy_context()
         self._spawned = 0
         self._work, self._hungry, self._progress = Signal(), Signal(), Signal()
         self._passing_on = anyio.Lock(fast_acquire=True)
@@ -107,7 +109,7 @@ class Awaiting:
             wanted = len(self._queue) - self._work.notify(len(self._queue))
             for _ in range(min(wanted, self._policy.concurrency - self._spawned)):
                 self._spawned += 1
-                group.start_soon(self._runner)
+                self._spawn(group)
         self._fed = True
         self._progress.notify()
 
@@ -139,29 +141,33 @@ class Awaiting:
         start, end = part.point(run.start * size), part.point(run.stop * size)
         return Records.of(start, end, chunk.records, origins)
 
-    async def _runner(self) -> None:
+    async def _runner(self, group: TaskGroup) -> None:
         if self._stopping:
             return
         task = asyncio.current_task()
         assert task
-        self._runners.append(task)
+        self._runners.add(task)
         increments: counters.Increments = []
         counters.uncommitted.set(increments)
         queue, call, places = self._queue, self._call, self._intake.context.places
-        shared = self._intake.context.sharers > 1
+        shared, untouched = self._intake.context.sharers > 1, copy_context()
         with anyio.CancelScope(shield=True):
-            while not self._stopping:
+            # No call may see the context variables that another one set.
+            while not self._stopping and copy_context() == untouched:
                 try:
                     if not queue:
                         await self._work.wait()
                         continue
-                    batch, index, argument = queue.popleft()
-                    if not index:
-                        self._hungry.notify()
                     if shared:
                         await places.acquire(self)
                 except asyncio.CancelledError:
-                    return
+                    break
+                if not queue:
+                    places.release(self)
+                    continue
+                batch, index, argument = queue.popleft()
+                if not index:
+                    self._hungry.notify()
                 try:
                     result = await call(argument)
                 except BaseException as error:
@@ -176,6 +182,12 @@ class Awaiting:
                 if not batch.left:
                     self._progress.notify()
                     self._hungry.notify()
+        self._runners.remove(task)
+        if not self._stopping:
+            self._spawn(group)
+
+    def _spawn(self, group: TaskGroup) -> None:
+        self._variables.run(group.start_soon, self._runner, group)
 
     async def _recover(
         self, batch: _Batch, index: int, error: BaseException, increments: counters.Increments
@@ -202,16 +214,16 @@ class Awaiting:
         increments: counters.Increments,
         blame: bool,
     ) -> Any:
-        for attempts in count(1 if error else 0):
+        for attempts in count(0 if error is None else 1):
             increments.clear()
             if self._stopping:
                 break
-            if error and is_final(error, attempts, self._policy.retries):
+            if error is not None and is_final(error, attempts, self._policy.retries):
                 if blame:
                     self._intake.fail(arguments.locate(index), error, attempts, ends_input=False)
                 break
             try:
-                if error:
+                if error is not None:
                     log.debug("retrying %s after %r", self._step.name, error)
                     self._intake.context.report.retries += 1
                     await asyncio.sleep(backoff(attempts))
@@ -228,7 +240,7 @@ class Awaiting:
         self._intake.count(arguments.locate(index)[0], totals)
 
     async def _collect(self, argument: Any) -> list[Any]:
-        result = self._step.function(argument)
+        result = self._step.invoke(argument)
         if not isinstance(result, AsyncIterable):
             result = await result
         if isinstance(result, AsyncIterable):

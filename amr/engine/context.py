@@ -120,7 +120,9 @@ class Context:
             else:
                 from amr.engine.checkpoints.journal import Checkpoint
 
-                async with Checkpoint.open(self.checkpoint_folder, self.report) as self.checkpoint:
+                async with Checkpoint.open(
+                    self.checkpoint_folder, self.report, self.deadline
+                ) as self.checkpoint:
                     yield
         finally:
             self.resources.jobs -= 1

@@ -75,7 +75,7 @@ class Execution:
         with anyio.CancelScope(deadline=context.deadline) as deadline:
             await _pump(source.feed, intake, segments)
         if deadline.cancel_called:
-            context.report.pending += intake.pending()
+            context.report.pending += await anyio.to_thread.run_sync(intake.pending)
 
 
 async def _pump(
@@ -106,19 +106,23 @@ def _segments(branch: Branch, reducer: Reducer, intake: Intake) -> list[Segment]
     async def commit(output: Output) -> None:
         await intake.commit(output.spans, output.blocks)
 
-    async def commit_as_they_are(records: Records) -> None:
-        await intake.commit([(records.start, records.end)], [(0, records.values)])
+    steps, outlet = list(branch.steps), intake.sink
+    last = Computing(intake, _pop_plain(steps), reducer, commit, is_last=True)
+    ends_on_the_loop = len(steps) == len(branch.steps) and not intake.journal
 
-    steps = list(branch.steps)
-    segments: list[Segment] = []
-    if intake.journal or not (
-        isinstance(reducer, Collect) and steps and isinstance(steps[-1], Await)
-    ):
-        segments.append(Computing(intake, _pop_plain(steps), reducer, commit, is_last=True))
+    async def to_last(records: Records) -> None:
+        """A coroutine's records go to the caller unpickled, unless too many are waiting."""
+        if ends_on_the_loop and isinstance(outlet, Outlet) and outlet.raw_room > 0:
+            outlet.raw_room -= records.weight
+            await intake.commit([(records.start, records.end)], [(0, records)])
+        else:
+            await last.inbox.put(records)
+
+    segments: list[Segment] = [last]
     while steps:
         step = steps.pop()
         assert isinstance(step, Await)
-        emit = segments[0].inbox.put if segments else commit_as_they_are
+        emit = to_last if segments[0] is last else segments[0].inbox.put
         segments.insert(0, Awaiting(intake, step, emit))
         plain = _pop_plain(steps)
         if plain or not (steps or _yields_records(branch.source)):

@@ -11,6 +11,7 @@ import anyio
 from amr.engine.blocks import Block
 from amr.engine.inbox import Signal
 from amr.engine.order import Point, Span
+from amr.engine.parts import Records
 from amr.workers import pickling
 from amr.workers.remote import Remote
 
@@ -20,7 +21,9 @@ _BACKLOG = 8  # batches that are ready and unread
 
 
 class Outlet:
-    def __init__(self, branches: int, window: int | None) -> None:
+    def __init__(self, branches: int, window: int | None, raw_room: int = sys.maxsize) -> None:
+        self.raw_room = raw_room
+        """Bytes left for records that wait as they are, and so cannot spill."""
         self.lock = anyio.Lock(fast_acquire=True)
         self._window = window
         self._waiting: list[dict[Point, tuple[Point, list[Any]]]] = [{} for _ in range(branches)]
@@ -64,8 +67,9 @@ class Outlet:
                     self._read_to[branch], blocks = waiting.pop(start)
                     self._taken.notify()
                     for block in blocks:
-                        if isinstance(block, list):
-                            yield block
+                        if isinstance(block, Records):
+                            self.raw_room += block.weight
+                            yield block.values
                             continue
                         block = await local(block)
                         for piece in range(len(block)):

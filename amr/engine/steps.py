@@ -56,6 +56,10 @@ class Call:
         batches = [list(records[at : at + size]) for at in range(0, len(records), size)]
         return Chunk(batches, lambda index: locate(index * size))
 
+    def invoke(self, argument: Any) -> Any:
+        """Each attempt at a batch gets a list of its own, which it is free to use up."""
+        return self.function(argument.copy() if self.verb == "map_batches" else argument)
+
     def batch(self, chunk: Chunk, index: int) -> Chunk:
         """The records behind one of `map_batches`' arguments."""
         size = self.size or len(chunk.records)
@@ -154,7 +158,7 @@ class Apply(Call):
 
     def _drain(self, task: Task, argument: Any) -> Sequence[Any] | Block:
         """All that one call yields. None of it moves on before the call has succeeded."""
-        result = self.function(argument)
+        result = self.function(argument) if self.verb == "flat_map" else self.invoke(argument)
         if type(result) is list or type(result) is tuple:
             return result
         iterator = self.iterate(result)
@@ -246,7 +250,12 @@ def _retry(
             try:
                 result = call(arguments.records[index])
             except BaseException as raised:
-                attempts, error = attempts + 1, raised
+                # Unless it is final, the first error is the one to show: a step that changed
+                # its record may fail differently the second time.
+                attempts += 1
+                error = (
+                    raised if isinstance(raised, InputError | UsageError | DiskFullError) else error
+                )
             else:
                 if task.increments:
                     task.credit(arguments, index)

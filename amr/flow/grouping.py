@@ -22,7 +22,7 @@ from amr.errors import InputError
 from amr.flow.document import Raw
 from amr.flow.pieces import Text
 from amr.flow.reading import Format, by_line, line_locator
-from amr.flow.records import Csv, Locate, failing, numbered, table_columns
+from amr.flow.records import Locate, detect_table, failing, numbered, table_columns
 from amr.formats import fields, framing, json_records
 from amr.formats.fields import MISSING
 from amr.formats.framing import Layout
@@ -32,6 +32,7 @@ from amr.report import brief
 FOUND = "found:"
 """A counter for each field that was asked for, or that some record has in place of one."""
 _SIMPLE = {str, int, type(None), type(MISSING)}
+_MOST_LISTED = 60
 _MOST_COMBINATIONS = 100_000
 
 Columns = tuple[list[list[Any]], Locate]
@@ -52,13 +53,23 @@ class Grouping(Format):
         suffix = re.search(r"(?i)\.(jsonl?|ndjson|csv|tsv)(?:\.\w{2,3})?$", raw.name)
         kind = suffix[1].lower() if suffix else ""
         if kind in ("csv", "tsv") or not (kind or head.lstrip()[:1] in b"[{"):
-            return Csv().layout(head, raw)
+            table = detect_table(head, raw, self.paths)
+            missing = [path for path in self.paths if _place_in(table.header, path) is None]
+            if missing and table.header:
+                raise InputError(not_found(missing, table.header))
+            return table
         return framing.Lines() if json_records.is_laid_out_in_lines(head) else Layout()
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         found: set[str] = set()
-        delimiter = text.layout.delimiter if isinstance(text.layout, Table) else None
-        read = self._table_columns if delimiter else self._json_columns
+        read, amount_of = self._json_columns, functools.partial(fields.amount)
+        if isinstance(table := text.layout, Table):
+            place = _place_in(table.header, self.paths[-1])
+            mark = "" if place is None else table.decimal_marks[place]
+            read = self._table_columns
+            amount_of = functools.partial(
+                fields.amount, delimiter=table.delimiter, decimal_mark=mark
+            )
         totals: Counter[Any] = Counter()
         exact: Counter[Any] = Counter()
         for columns, locate in read(text, origin, found, task):
@@ -66,7 +77,7 @@ class Grouping(Format):
                 if path not in found and any(value is not MISSING for value in values):
                     found.add(path)
             if not self._add_quickly(columns, totals):
-                self._add_each(columns, delimiter, exact, failing(locate, task))
+                self._add_each(columns, amount_of, exact, failing(locate, task))
         task.increments += [(FOUND + path, 1) for path in found]
         task.credit(Chunk((), lambda _: origin))
         scale = fields.UNIT if self.summed else 1
@@ -94,13 +105,13 @@ class Grouping(Format):
     def _add_each(
         self,
         columns: list[list[Any]],
-        delimiter: str | None,
+        amount_of: Callable[[Any], int],
         totals: Counter[Any],
         on_error: Callable[[int, InputError], None],
     ) -> None:
         for index, values in enumerate(zip(*columns, strict=True)):
             try:
-                amount = fields.amount(values[-1], delimiter) if self.summed else 1
+                amount = amount_of(values[-1]) if self.summed else 1
                 texts = list(map(fields.key_texts, values[: len(self.keys)]))
                 if len(texts) > 1 and prod(map(len, texts)) > _MOST_COMBINATIONS:
                     raise InputError(f"its lists make over {_MOST_COMBINATIONS:,} keys")
@@ -124,10 +135,11 @@ class Grouping(Format):
     ) -> Iterator[Columns]:
         assert isinstance(text.layout, Table)
         header = text.layout.header
-        places = [_place_in(header, path) for path in self.paths]
-        found.update(header if None in places else self.paths)
-        for columns, locate in table_columns(text, origin, task) if header else ():
-            yield [[MISSING] * len(columns[0]) if n is None else columns[n] for n in places], locate
+        if header:
+            places = [_place_in(header, path) or 0 for path in self.paths]
+            found.update(self.paths)
+            for columns, locate in table_columns(text, origin, task):
+                yield [fields.trimmed(columns[place]) for place in places], locate
 
     def _json_columns(
         self, text: Text, origin: Origin, found: set[str], task: Task
@@ -182,6 +194,11 @@ _ANY = msgspec.json.Decoder()
 def _projection(paths: tuple[str, ...]) -> tuple[msgspec.json.Decoder[Any], list[Any]] | None:
     found = fields.projection(paths)
     return found and (msgspec.json.Decoder(found[0]), list(map(attrgetter, found[1])))
+
+
+def not_found(missing: Sequence[str], present: Sequence[str]) -> str:
+    listed = ", ".join(present[:_MOST_LISTED]) + ", ..." * (len(present) > _MOST_LISTED)
+    return f"no record has {' or '.join(map(repr, missing))}; the fields are: {listed}"
 
 
 def _locate_in(chunk: Callable[[], Chunk], index: int) -> Origin:

@@ -103,7 +103,7 @@ class _AsyncPuller(Puller):
         self._wanted = min(most, 4096)
         while not self._ready and not self._reader.done():
             await self._arrived.wait()
-        if self._error:
+        if self._error is not None:
             raise _source_failed(self._error) from self._error
         some, self._ready = self._ready[:most], self._ready[most:]
         self._taken.notify()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -65,8 +66,11 @@ class Job(Generic[R_co]):
         self._error: JobError | None = None
         self._error_seen = False
         self._group: TaskGroup | None = None
+        # An awaited result has to fit in memory anyway.
+        raw_room = context.resources.memory // 8 if consumer else sys.maxsize
+        outlet = Outlet(len(stage.branches), window, raw_room)
         consumer = consumer or partial(results.gather, plan.shape)
-        self._task = asyncio.get_running_loop().create_task(self._main(consumer, window))
+        self._task = asyncio.get_running_loop().create_task(self._main(consumer, outlet))
 
     @property
     def report(self) -> Report:
@@ -93,12 +97,12 @@ class Job(Generic[R_co]):
         result = await self
         yield Snapshot(result if self._plan.live else None, self.report)
 
-    async def _main(self, consumer: Consumer, window: int | None) -> None:
+    async def _main(self, consumer: Consumer, outlet: Outlet) -> None:
         context = self._context
         try:
             with self._scope:
                 async with context.running(), anyio.create_task_group() as self._group:
-                    self._result = await _run(self._execution, self._stage, consumer, window)
+                    self._result = await _run(self._execution, self._stage, consumer, outlet)
                     context.report.finished = True
                     self._group.cancel_scope.cancel()  # a snapshot in the making is out of date
         except BaseException as error:
@@ -124,7 +128,7 @@ class Job(Generic[R_co]):
             report.seconds = self.report.seconds
             execution = Execution(self._context.aside(), {live: partitions})
             consumer = partial(results.gather, self._plan.shape)
-            result = await _run(execution, self._stage, consumer, None)
+            result = await _run(execution, self._stage, consumer, Outlet(1, None))
             result.report = report
             made.set_result(Snapshot(result, report))
 
@@ -155,8 +159,7 @@ class Job(Generic[R_co]):
             raise self._error
 
 
-async def _run(execution: Execution, stage: Stage, consumer: Consumer, window: int | None) -> Any:
-    outlet = Outlet(len(stage.branches), window)
+async def _run(execution: Execution, stage: Stage, consumer: Consumer, outlet: Outlet) -> Any:
     async with anyio.create_task_group() as group, aclosing(outlet.lists()) as lists:
         group.start_soon(execution.run, stage, outlet)
         return await consumer(lists, execution.context.report)

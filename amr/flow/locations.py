@@ -51,6 +51,8 @@ class Locations:
     encoding: str | None = None
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     max_bytes: int = MAX_BYTES
+    outputs: frozenset[str] = frozenset()
+    """Files that the job writes. Found in a folder, they are an earlier result, not input."""
     reader: Format | None = None
     """The first step, if it is a format: only then can a document be divided."""
     yields_records = False
@@ -207,9 +209,14 @@ class Feeding:
 
             yield from list_objects(name)
         else:
+            outputs = self._source.outputs
+            endings = tuple(map(os.path.basename, outputs))
             for entry in list_files(name):
                 anyio.from_thread.check_cancelled()
-                yield entry
+                if not (
+                    entry.location.endswith(endings) and os.path.realpath(entry.location) in outputs
+                ):
+                    yield entry
 
     async def _deliver(self, number: int, found: Found) -> None:
         """Put a document's parts: one, unless it is more than a batch and can be divided."""

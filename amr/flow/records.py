@@ -51,13 +51,17 @@ class JsonLines(Format):
                 yield numbered(json_records.each_line(data, decoder, failing(locate, task)), locate)
 
 
+def detect_table(head: bytes, raw: Raw, wanted: Sequence[str] = ()) -> Table:
+    tabs = ".tsv" in raw.name.lower() or "tab-separated" in raw.content_type
+    return Table.detect(head, "\t" if tabs else ",", wanted)
+
+
 class Csv(Format):
     verb = "csv"
     preload = ("amr.flow.records",)
 
     def layout(self, head: bytes, raw: Raw) -> Layout:
-        tabs = ".tsv" in raw.name.lower() or "tab-separated" in raw.content_type
-        return Table.detect(head, "\t" if tabs else ",")
+        return detect_table(head, raw)
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         assert isinstance(text.layout, Table)

@@ -66,6 +66,7 @@ def located(
     headers: Mapping[str, str] | None,
     encoding: str | None,
     max_bytes: int | str,
+    outputs: Iterable[str] = (),
 ) -> Documents:
     one = isinstance(locations, str | os.PathLike)
     source = Locations(
@@ -75,6 +76,7 @@ def located(
         check_encoding(encoding),
         check_headers(headers),
         checks.byte_size("max_bytes", max_bytes),
+        frozenset(map(os.path.realpath, outputs)),
     )
     return Flow(Plan.of(source))
 

@@ -43,6 +43,8 @@ def look_up(value: Any, path: str) -> Any:
 
 def paths_in(record: Any, prefix: str = "") -> Iterator[str]:
     for name, value in record.items() if isinstance(record, dict) else ():
+        if isinstance(value, list) and value:
+            value = value[0]
         if isinstance(value, dict) and value and prefix.count(".") < 3:
             yield from paths_in(value, f"{prefix}{name}.")
         else:
@@ -75,6 +77,14 @@ def _struct(tree: dict[str, Any]) -> type:
     return msgspec.defstruct("Fields", fields, frozen=True, gc=False)
 
 
+def trimmed(cells: list[str]) -> list[str]:
+    """A table's cells, without the spaces that people type after a comma."""
+    joined = "\0".join(["", *cells, ""])
+    if "\0 " not in joined and " \0" not in joined:
+        return cells
+    return [re.sub(r'^ +"(.*)"$', r"\1", cell).strip(" ") for cell in cells]
+
+
 def key_texts(value: Any) -> list[str]:
     """A list counts once under each of its elements."""
     if isinstance(value, list):
@@ -92,8 +102,8 @@ def key_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 
-def amount(value: Any, delimiter: str | None = None) -> int:
-    """In units of 1/UNIT. A table's delimiter hints at how its numbers are written."""
+def amount(value: Any, delimiter: str | None = None, decimal_mark: str = "") -> int:
+    """In units of 1/UNIT. A table's delimiter, and the column's other numbers, hint at the spelling."""
     if type(value) is int:
         return value * UNIT
     if isinstance(value, list):
@@ -101,16 +111,19 @@ def amount(value: Any, delimiter: str | None = None) -> int:
     text = "" if value is None or value is MISSING else str(value).strip().replace("\u2212", "-")
     if not text:
         return 0
-    number = _without_grouping(text, delimiter)
+    number = _without_grouping(text, delimiter, decimal_mark)
     if isinstance(value, bool | dict) or not _PLAIN.fullmatch(number):
         raise InputError(f"cannot sum {brief(value)}: it is not a number")
     return round(Decimal(number).scaleb(PLACES, _EXACT))
 
 
-def _without_grouping(text: str, delimiter: str | None) -> str:
+def _without_grouping(text: str, delimiter: str | None, decimal_mark: str) -> str:
     if grouped := _GROUPED.fullmatch(text):
         whole, mark, fraction = grouped.groups()
-        if mark in ".," and whole.count(mark) == 1 and not fraction:
+        could_be_decimal = mark in ".," and whole.count(mark) == 1 and not fraction
+        if could_be_decimal and mark == decimal_mark:
+            return text.replace(",", ".")
+        if could_be_decimal and not decimal_mark:
             if delimiter == ";" or (mark == "," and delimiter != ","):
                 raise InputError(
                     f"cannot sum {text!r}: {mark!r} may mark thousands or decimals; "

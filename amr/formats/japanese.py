@@ -13,7 +13,8 @@ _EVERY = re.compile(r"(?m)^\d+\t(.+)$")
 # By the dictionary's part-of-speech numbers: verbal, adjectival, common and proper nouns, and so
 # no pronouns, numbers, suffixes or formal nouns such as こと.
 _CONTENT_NOUNS = re.compile(r"(?m)^(?:3[68]|4[0-7])\t(.+)$")
-_IN_ENGLISH_PROSE = re.compile(r"(?:[A-Za-z][A-Za-z']*+[,.:;]? ){3,}+[A-Za-z]*+")
+_LATIN = "A-Za-zÀ-ɏ"
+_IN_ENGLISH_PROSE = re.compile(rf"(?<![{_LATIN}])(?:[{_LATIN}']++[,.:;]? ){{3,}}+[{_LATIN}]*+")
 
 _local = threading.local()
 

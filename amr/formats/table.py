@@ -7,7 +7,7 @@ import functools
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -17,6 +17,7 @@ from amr.formats.framing import Layout
 DELIMITERS = ",\t;|"
 _QUOTED = r'"(?:[^"]++|"")*+"'
 _SAMPLE_ROWS = 50
+_FRACTION = re.compile(r"[-+\d .,\xa0]*\d([.,])(?:\d\d?|\d{4,})\s*")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 
 
@@ -26,25 +27,35 @@ class Table(Layout):
     header: tuple[str, ...]
     skip: int
     """Records before the first row of data: the header, and any title."""
+    decimal_marks: tuple[str, ...] = ()
+    """For each column, "." or "," where its first rows show which it uses, or else ""."""
 
     @classmethod
-    def detect(cls, head: bytes, likely: str = ",") -> Table:
+    def detect(cls, head: bytes, likely: str = ",", wanted: Sequence[str] = ()) -> Table:
+        """Knowing some `wanted` columns settles a table that could be read in several ways."""
         text = head.decode(errors="replace")
         stated = re.match(r'(?i)"?sep=(.)"?[,;\t]*[\r\n]', text)  # Excel's own hint
         choices = stated[1] if stated else sorted(DELIMITERS, key=lambda d: d != likely)
         samples = {choice: _sample(text, choice)[bool(stated) :] for choice in choices}
-        delimiter = max(samples, key=lambda choice: _regularity(samples[choice], choice == likely))
-        rows = samples[delimiter]
-        if not any(map(_filled, rows)):
-            return cls(delimiter, (), len(rows) + bool(stated))
-        place = _header_place(rows)
-        header = [cell.strip() for cell in rows[place]]
+        ranked = sorted(samples, key=lambda d: _regularity(samples[d], d == likely), reverse=True)
+        if not any(map(_filled, samples[ranked[0]])):
+            return cls(ranked[0], (), len(samples[ranked[0]]) + bool(stated))
+        readings = [(ranked[0], _header_place(samples[ranked[0]]))]
+        readings += [(choice, place) for choice in ranked for place in range(len(samples[choice]))]
+        names = {name.casefold() for name in wanted}
+        fitting = (
+            r for r in readings if names <= {c.strip().casefold() for c in samples[r[0]][r[1]]}
+        )
+        delimiter, place = next(fitting, readings[0])
+        header, *rows = samples[delimiter][place:]
+        header = [cell.strip() for cell in header]
         while not header[-1]:
             header.pop()
         for name, times in Counter(filter(None, header)).items():
-            if times > 1:
+            if times > 1 and (not wanted or name.casefold() in names):
                 raise InputError(f"the header names {times} columns {name!r}")
-        return cls(delimiter, tuple(header), place + 1 + bool(stated))
+        marks = (_decimal_mark(row[n] for row in rows if n < len(row)) for n in range(len(header)))
+        return cls(delimiter, tuple(header), place + 1 + bool(stated), tuple(marks))
 
     def last_cut(self, data: bytes) -> int:
         if b'"' not in data:
@@ -58,19 +69,35 @@ class Table(Layout):
         """Of the rows that hold data, with a way to get the index of each row's first line."""
         text, width = data.decode(errors="replace"), len(self.header)
         columns = None if skip or not width else _regular_columns(text, self.delimiter, width)
-        if columns:
+        if columns and self.header[-1] not in columns[-1]:
             return columns, lambda: [line for line, _ in _records(text, self.delimiter)]
         rows, lines = [], []
         for line, row in islice(_records(text, self.delimiter), skip, None):
             if row is None:
                 on_error(line, InputError("malformed row: a quoted field is not closed properly"))
+            elif self._swallows_rows(row):
+                on_error(line, InputError("a quote here seems to enclose the following rows"))
             elif len(row) >= width and not _filled(row[width:]):
-                if _filled(row):
+                # `cat` of several files repeats the header.
+                repeats = width > 1 and (row[0].lstrip("\ufeff"), *row[1:width]) == self.header
+                if _filled(row) and not repeats:
                     rows.append(row[:width])
                     lines.append(line)
             elif _filled(row):
                 on_error(line, InputError(f"{len(row)} fields, where the header has {width}"))
         return [[row[place] for row in rows] for place in range(width)], lambda: lines
+
+    def _swallows_rows(self, row: list[str]) -> bool:
+        """In TSV with no quoting, two stray quotes would make one field of the rows between."""
+        if self.delimiter != "\t" or len(self.header) < 2:
+            return False
+        lines = "\t".join(row).split("\n")
+        return len(lines) > 1 and {line.count("\t") for line in lines} == {len(self.header) - 1}
+
+
+def _decimal_mark(cells: Iterable[str]) -> str:
+    marks = {match[1] for cell in cells if (match := _FRACTION.fullmatch(cell))}
+    return marks.pop() if len(marks) == 1 else ""
 
 
 def _regular_columns(text: str, delimiter: str, width: int) -> list[list[str]] | None:
@@ -80,7 +107,7 @@ def _regular_columns(text: str, delimiter: str, width: int) -> list[list[str]] |
             rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True))
         except csv.Error:
             return None
-        if set(map(len, rows)) != {width}:
+        if set(map(len, rows)) != {width} or (delimiter == "\t" and len(rows) < text.count("\n")):
             return None
         cells, step = list(chain.from_iterable(rows)), width
     else:  # one split for the whole text, in which each line's end becomes a cell of its own

@@ -24,6 +24,12 @@ def parse(text: str, tokenize: Callable[[str], list[str]]) -> Query:
     excluded: list[Phrase] = []
     previous, count = "", 0
     for minus, quoted, bare in _TERM.findall(text):
+        if bare == "AND" and not minus:
+            continue
+        if bare == "NOT" or re.fullmatch(r"\w+\*", bare):
+            raise InputError(
+                f"{bare} is not part of a query: leave a word out with -word, and spell words in full"
+            )
         kind = "minus" if minus else "or" if bare == "OR" else "term"
         if (kind == "or" and previous != "term") or (kind == "minus" and previous == "or"):
             raise _misplaced_or()

@@ -91,6 +91,8 @@ def run(
     else:
         return
     said = f"\nIts stderr ended with:\n{reporter.tail}" if reporter.tail else ""
+    if {"|", ">", "<", "&&"} & set(command):
+        said += "\nThere is no shell; for a pipeline, write sh -c '...'"
     raise CommandError(f"`{shlex.join(command)}` {fate}{said}")
 
 

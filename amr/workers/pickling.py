@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from types import NoneType
+from types import FunctionType, NoneType
 from typing import Any
 
 import cloudpickle
@@ -54,8 +54,10 @@ class _FlatPickler(pickle.Pickler):
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
-            reduced[2][0].pop("__msgspec_cache__", None)  # msgspec leaves it, and it won't pickle
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+            from amr.workers.classes import mended
+
+            return mended(value, reduced)
         return reduced
 
 
@@ -78,9 +80,14 @@ class Unpickler(pickle.Unpickler):
 
         def fill_if_new(cls: type, state: tuple[dict[str, object], object]) -> type:
             missing = state[0].keys() - vars(cls).keys() - {"_abc_impl", "__slotnames__"}
+            missing |= {name for name, value in vars(cls).items() if _stands_in(value)}
             return found(cls, state) if missing else cls
 
         return fill_if_new
+
+
+def _stands_in(method: object) -> bool:
+    return type(method) is FunctionType and method.__module__ == "amr.workers.classes"
 
 
 class RemoteTraceback(Exception):

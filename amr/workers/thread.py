@@ -63,6 +63,6 @@ class ThreadExecutor:
         result, error = running.result()
         if isinstance(error, StopIteration):
             raise RuntimeError("a function raised StopIteration") from error
-        if error:
+        if error is not None:
             raise error
         return result

@@ -102,3 +102,31 @@ def test_numbers_as_spreadsheets_write_them(text, delimiter, number):
 def test_ambiguous_numbers_are_refused(value, delimiter):
     with pytest.raises(InputError, match="cannot sum"):
         fields.amount(value, delimiter)
+
+
+@pytest.mark.parametrize(
+    ("data", "rows"),
+    [
+        ("k\tn\nA\t1.200\nA\t2,5\n", "A\t1202.5\n"),
+        ("k;n\nA;1.200\nA;2.5\n", "A\t3.7\n"),
+        ('n, k\n1, "A"\n2,A \n', "A\t3\n"),
+        ("k,n\nA,1\n\ufeffk,n\nA,3\n", "A\t4\n"),
+        ("Sales,Jan\nk,n,2024,2025,x,x\nA,1,2,3,4,5\n", "A\t1\n"),
+    ],
+)
+def test_tables_as_people_write_them(data, rows):
+    done = count(data, "--key", "k", "--sum", "n")
+    assert (done.out, done.err) == (rows, "")
+
+
+def test_stray_quotes_never_swallow_rows_silently():
+    done = count('k\tnote\nA\t"hello\nB\tx\nC\t5"\n', "--key", "k")
+    assert (done.returncode, ":2: a quote here" in done.err) == (1, True)
+
+
+def test_one_table_without_the_column_fails_alone(tmp_path):
+    (tmp_path / "a.csv").write_text("k,n\nA,1\n")
+    (tmp_path / "b.csv").write_text("k,amount\nA,5\n")
+    done = cli("count", "--key", "k", "--sum", "n", tmp_path)
+    assert (done.returncode, done.out) == (1, "A\t1\n")
+    assert "b.csv: no record has 'n'; the fields are: k, amount" in done.err

@@ -118,3 +118,11 @@ def test_a_terminal_gets_progress_and_an_aligned_inert_chart(server):
     bars = [cell_len(line[: line.index("█")]) for line in lines if "█" in line]
     assert len(bars) == 4
     assert len(set(bars)) == 1
+
+
+def test_the_output_is_never_an_input(tmp_path):
+    (tmp_path / "notes").write_text("word")
+    assert cli("wordcount", "notes", "-o", "./notes", cwd=tmp_path).returncode == 2
+    for _ in range(2):
+        cli("wordcount", ".", "-o", "out.tsv", cwd=tmp_path)
+        assert (tmp_path / "out.tsv").read_text() == "word\t1\n"

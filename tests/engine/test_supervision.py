@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import os
 import re
@@ -353,3 +354,71 @@ async def test_a_small_job_does_not_wait_for_a_large_one(runtime):
         with contextlib.suppress(amr.JobError):
             await runtime.run(amr.items([0]).map(sys.exit))
         assert await runtime.run(amr.items([-1, -2]).map(abs)) == [1, 2]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_retried_batch_gets_its_whole_list_again(tmp_path, is_async):
+    calls = Calls(tmp_path)
+
+    def use_up(batch):
+        taken = [batch.pop(0) for _ in range(3)]
+        return taken + batch * (1 // (calls.note("call") > 1))
+
+    flow = amr.items(range(10)).map_batches(as_step(use_up, is_async), size=10)
+    assert await flow == list(range(10))
+
+
+async def test_the_first_error_of_a_step_that_spoils_its_record_is_shown():
+    with pytest.raises(amr.JobError, match="ZeroDivisionError"):
+        await amr.items([{"n": 0}]).map(lambda row: 1 / row.pop("n"))
+
+
+async def test_a_falsy_exception_is_an_exception():
+    class NoErrors(Exception):
+        def __len__(self):
+            return 0
+
+    async def step(n):
+        raise NoErrors
+
+    async def source():
+        yield await step(1)
+
+    for flow in amr.items([1]).map(step), amr.items(source()):
+        with pytest.raises(amr.JobError, match="NoErrors"):
+            await flow
+
+
+async def test_a_call_leaves_nothing_behind_for_the_next():
+    tenant = contextvars.ContextVar("tenant")
+    tenant.set("the caller's")
+
+    async def step(n):
+        if n == 0:
+            asyncio.get_running_loop().call_later(0.02, asyncio.current_task().cancel)
+        seen = tenant.get()
+        if n:
+            tenant.set(n)
+        return seen
+
+    async def slowly():
+        for n in range(4):
+            yield n
+            await asyncio.sleep(0.05)
+
+    assert await amr.items(slowly()).map(step).run(concurrency=1) == ["the caller's"] * 4
+
+
+async def test_a_coroutines_records_spill_behind_a_straggler():
+    last_done = asyncio.Event()
+
+    async def step(n):
+        if n == 0:
+            await last_done.wait()
+        elif n == 999:
+            last_done.set()
+        return f"{n:10000}"
+
+    async with amr.items(range(1000)).map(step).stream(memory="1MiB") as rows:
+        assert [int(row) async for row in rows] == list(range(1000))
+    assert rows.report.bytes_spilled > 5_000_000

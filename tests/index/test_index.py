@@ -116,7 +116,8 @@ async def test_queries_are_tokenized_like_the_documents(tmp_path):
         assert await index.postings("Cat") == {"a": [0]}
         assert [hit.positions for hit in await index.search("the re-read")] == [[1]]
         assert await index.search("the") == await index.search("dog") == []
-        for query in ("", "OR cat", "cat OR", "cat OR -dog"):
+        assert await index.search("Cat AND it") == await index.search("Cat it") != []
+        for query in ("", "OR cat", "cat OR", "cat OR -dog", "cat NOT dog", "ca*"):
             with pytest.raises(amr.InputError):
                 await index.search(query)
 
@@ -180,6 +181,10 @@ async def test_japanese_nouns(tmp_path, encoding):
     await amr.build_index(pages, tmp_path / "i", nouns=True)
     async with amr.Index.open(tmp_path / "i") as index:
         assert len(await index.search("スクリプト言語 python")) == 1
+
+
+def test_latin_prose_is_not_taken_for_nouns():
+    assert amr.words("Python の話。The straße and the señor", nouns=True) == ["python", "話"]
 
 
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):

@@ -99,3 +99,26 @@ def test_two_jobs_in_jupyter():
 
 def test_every_public_name_resolves():
     assert all(getattr(amr, name).__doc__ for name in amr.__all__)
+
+
+def test_structs_and_enums_from_the_main_script(tmp_path):
+    source = """
+        import enum, msgspec, amr
+        class Base(msgspec.Struct, kw_only=True, rename="upper"):
+            tags: list[str] = []
+        class Row(Base):
+            n: int = 0
+            def __post_init__(self):
+                self.n = abs(self.n)
+            def doubled(self):
+                return Row(2 * self.n, tags=self.tags)
+        class Size(enum.Enum):
+            BIG = (1, 2)
+            def __init__(self, width, height):
+                self.width = width
+        method = Row.doubled
+        rows = amr.run(amr.items(['{"N": -2, "TAGS": ["a"]}']).jsonl(Row).map(Row.doubled))
+        print(rows == [Row(4, tags=["a"])], Row.doubled is method)
+        print(amr.run(amr.items([Row(1)]).map(lambda row: row.n + Size.BIG.width)))
+    """
+    assert output_of(script(tmp_path, source)) == "True True\n[2]\n"

@@ -61,7 +61,7 @@ class Checkpoint:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, folder: str, report: Report) -> AsyncIterator[Checkpoint]:
+    async def open(cls, folder: str, report: Report, deadline: float) -> AsyncIterator[Checkpoint]:
         in_thread = anyio.to_thread.run_sync
         try:
             store = Store(folder)
@@ -71,7 +71,9 @@ class Checkpoint:
             if not store.try_to_claim():
                 log.info("waiting for another run that uses %r", folder)
                 report.status = "waiting for another run's checkpoint"
-                while not store.try_to_claim():  # noqa: ASYNC110
+                while not store.try_to_claim():
+                    if anyio.current_time() > deadline:
+                        raise JobError(f"another run was still using {folder} at the deadline")
                     await anyio.sleep(0.05)
                 report.status = ""
             checkpoint = await in_thread(lambda: cls(store, store.open()))
