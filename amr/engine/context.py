@@ -38,7 +38,7 @@ log = logging.getLogger("amr")
 
 Held = TypeVar("Held", bound=Block | Remote)
 
-_TINY = 512 * KIB  # built-in work that is done sooner than a worker starts
+_TINY = 768 * KIB  # built-in work that is done sooner than a worker starts
 _LARGEST_REPLY = 8 * MIB
 
 

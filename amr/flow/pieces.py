@@ -17,7 +17,7 @@ from amr.flow.document import Raw
 from amr.formats import decoding
 from amr.formats.framing import Layout, Spaced, count_lines, recut
 from amr.sources import compression
-from amr.sources.blobs import UNKNOWN, Blob
+from amr.sources.blobs import UNKNOWN, Blob, InMemory
 
 if TYPE_CHECKING:
     from amr.flow.reading import Format
@@ -98,6 +98,8 @@ class DocumentPart(Part):
 
 
 def weight_of(raw: Raw) -> int:
+    if isinstance(raw.blob, InMemory):  # it is held here, and again in the message to the worker
+        return 2 * raw.blob.size + _OVERHEAD
     packed = not raw.url and raw.location.rpartition(".")[2].lower() in compression.MODULES
     return raw.blob.size * (_INFLATION if packed else 1) + _OVERHEAD
 

@@ -103,7 +103,7 @@ def key_text(value: Any) -> str:
 
 
 def amount(value: Any, delimiter: str | None = None, decimal_mark: str = "") -> int:
-    """In units of 1/UNIT. A table's delimiter, and the column's other numbers, hint at the spelling."""
+    """In units of 1/UNIT. A table's delimiter and its other numbers hint at the spelling."""
     if type(value) is int:
         return value * UNIT
     if isinstance(value, list):

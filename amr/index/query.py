@@ -28,7 +28,7 @@ def parse(text: str, tokenize: Callable[[str], list[str]]) -> Query:
             continue
         if bare == "NOT" or re.fullmatch(r"\w+\*", bare):
             raise InputError(
-                f"{bare} is not part of a query: leave a word out with -word, and spell words in full"
+                f"{bare} cannot be searched for: write -word for NOT, and words in full"
             )
         kind = "minus" if minus else "or" if bare == "OR" else "term"
         if (kind == "or" and previous != "term") or (kind == "minus" and previous == "or"):
