@@ -84,6 +84,10 @@ inputs = _group(
     max_bytes,
 )
 
+quiet: Callable[[Any], Any] = _option(
+    "-q", "--quiet", is_flag=True, says="No progress or notes; only errors."
+)
+
 running = _group(
     _number("--workers", "Worker processes (default: one for each core).", least=0),
     _option("--memory", metavar="SIZE", says="Spill to disk beyond this (256MiB for each worker)."),
@@ -94,7 +98,7 @@ running = _group(
     _option("--checkpoint", metavar="DIR", says="Resume from here, and redo only what changed."),
     _option("--cluster", metavar="ADDRESS", says="Run on this Dask scheduler's workers."),
     _option("--report", metavar="FILE", says="Write the job's report here, as JSON."),
-    _option("-q", "--quiet", is_flag=True, says="No progress or notes; only errors."),
+    quiet,
     _option("-v", "--verbose", is_flag=True, says="Log retries, and sum up at the end."),
 )
 

@@ -19,7 +19,9 @@ class _KeepsMinusWords(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         def is_word(argument: str) -> bool:
             return (
-                argument[:1] == "-" and argument[1:2] != "-" and argument not in ("-", "-o", "-h")
+                argument[:1] == "-"
+                and argument[1:2] != "-"
+                and argument not in ("-", "-o", "-h", "-q")
             )
 
         return super().parse_args(ctx, [f" {a}" if is_word(a) else a for a in args])
@@ -29,6 +31,7 @@ class _KeepsMinusWords(click.Command):
 @click.argument("file")
 @click.argument("words", metavar="QUERY", nargs=-1, required=True)
 @options.results
+@options.quiet
 def command(file: str, words: tuple[str, ...], **values: Any) -> None:
     """Find the documents that have all the words of QUERY, best first.
 
@@ -53,7 +56,7 @@ async def _search(file: str, text: str, values: options.Values) -> None:
     rows: list[Any] = [(hit.document, float(f"{hit.score:.4g}")) for hit in hits]
     if display.format in ("json", "jsonl"):
         display.columns, rows = ("document", "score", "positions"), hits
-    elif display.format == "table" and not hits:
+    elif display.format == "table" and not hits and not values["quiet"]:
         complain("no document matches")
     async with display.open() as write:
         await write(rows)

@@ -20,7 +20,6 @@ from amr.engine.parts import Records
 from amr.engine.reducers.base import Collect, Handoff, Reducer
 from amr.engine.shuffle import Partitions, Shuffle, reductions
 from amr.engine.stage import Await, Branch, Source, Stage
-from amr.engine.steps import Call
 from amr.engine.task import Output, Step
 
 Segment = Awaiting | Computing
@@ -63,11 +62,6 @@ class Execution:
             intake.journal = Journal(context.checkpoint, context.recipes[branch], intake)
         segments = _segments(branch, reducer, intake)
         intake.inbox, intake.last_inbox = segments[0].inbox, segments[-1].inbox
-        if intake.journal and any(
-            isinstance(s, Call) and s.verb == "map_batches" for s in branch.steps
-        ):
-            for segment in segments:  # or one input's stored output would hold another's records
-                segment.inbox.keeps_inputs_apart = True
         if isinstance(source, Stage):
             partitions = await self._shuffle(source)  # owns the blocks while this stage reads them
             await _pump(partial(_feed_reductions, source.reducer, partitions), intake, segments)
@@ -128,6 +122,9 @@ def _segments(branch: Branch, reducer: Reducer, intake: Intake) -> list[Segment]
         if plain or not (steps or _yields_records(branch.source)):
             hand_over = partial(_hand_over, segments[0].inbox)
             segments.insert(0, Computing(intake, plain, Handoff(), hand_over, is_last=False))
+    if intake.journal and "map_batches" in (getattr(step, "verb", "") for step in branch.steps):
+        for segment in segments:  # or one input's stored output would hold another's records
+            segment.inbox.keeps_inputs_apart = True
     return segments
 
 

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sized
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, takewhile
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -19,7 +18,7 @@ from amr import scratch
 from amr.checks import KIB, MIB
 from amr.engine.intake import Intake
 from amr.errors import InputError, UsageError
-from amr.flow import pieces
+from amr.flow.delivery import Delivery, Found
 from amr.flow.document import Raw
 from amr.flow.fetching import Errand, Fetching
 from amr.flow.inputs import Inputs
@@ -27,7 +26,7 @@ from amr.flow.reading import Format
 from amr.report import Location, brief
 from amr.sources import http_rules
 from amr.sources.addresses import redact
-from amr.sources.blobs import UNKNOWN, InMemory, LocalFile, StandardInput
+from amr.sources.blobs import LocalFile, StandardInput
 from amr.sources.body import Body
 from amr.sources.http_rules import Response
 from amr.sources.listing import Entry, list_files
@@ -71,14 +70,6 @@ class Locations:
             intake.unread = list
 
 
-class Found(NamedTuple):
-    raw: Raw | None
-    """None if it has not changed since the checkpoint."""
-    key: bytes
-    version: Any
-    """None if nothing would show that it has changed."""
-
-
 class Feeding:
     """One run of such a source."""
 
@@ -86,9 +77,8 @@ class Feeding:
         self._source, self._intake, self._context = source, intake, intake.context
         self._network: Network = intake.context.services
         self._client: Client | None = None
-        self._threads = anyio.CapacityLimiter(self._network.per_host + 4)
-        self._few_files = False
-        self.fetching = Fetching(intake, group, self._network.per_host, self._deliver)
+        self._delivery = Delivery(intake, source.reader, threads=self._network.per_host + 4)
+        self.fetching = Fetching(intake, group, self._network.per_host, self._delivery.deliver)
         self.names: deque[str] = deque()
         """Pulled, and not admitted yet."""
 
@@ -158,29 +148,28 @@ class Feeding:
         if known and version == known:  # by a 304, or from a server that ignores the question
             return Found(None, key, version)
         blob = await body.finish()
+        raw = Raw(
+            redact(url), blob, self._source.encoding, False, response.content_type, response.url
+        )
         if isinstance(blob, LocalFile):
             self._intake.keep_until_whole(number, body)
             if self._context.resources.cluster:  # whose workers cannot see our temporary files
-                blob = InMemory(await self._in_thread(Path(blob.path).read_bytes))
-        encoding = self._source.encoding
-        raw = Raw(redact(url), blob, encoding, False, response.content_type, response.url)
+                raw = await self._delivery.in_memory(raw)
         return Found(raw, key, version)
 
     async def _fetch_object(self, number: int, found: Found) -> Found:
         assert found.raw
-        data = await self._in_thread(b"".join, found.raw.blocks())
-        return found._replace(raw=found.raw._replace(blob=InMemory(data)))
+        return found._replace(raw=await self._delivery.in_memory(found.raw))
 
     def _new_path(self) -> str:
         return scratch.new_path(self._context.folder)
 
     async def _take_files(self, names: list[str]) -> None:
-        entries = await self._in_thread(lambda: list(chain.from_iterable(map(self._list, names))))
+        entries = await self._delivery.in_thread(list, chain.from_iterable(map(self._list, names)))
         first = self._admit(len(names), [entry.location for entry in entries])
         if sum(getattr(entry.content, "size", 0) + KIB for entry in entries) > MIB:
             self._warm_up()
         journal, cluster = self._intake.journal, self._context.resources.cluster
-        self._few_files = self._intake.ledger.admitted <= 4 * self._context.slots
         for number, (location, content, in_folder) in enumerate(entries, first):
             if isinstance(content, Exception):
                 await self._intake.drop(number, content)
@@ -197,7 +186,7 @@ class Feeding:
                     [Errand(number, location.split("/")[2], self._fetch_object, found)]
                 )
             else:
-                await self._deliver(number, found)
+                await self._delivery.deliver(number, found)
             if not number % 256:
                 await anyio.lowlevel.checkpoint()
 
@@ -218,57 +207,9 @@ class Feeding:
                 ):
                     yield entry
 
-    async def _deliver(self, number: int, found: Found) -> None:
-        """Put a document's parts: one, unless it is more than a batch and can be divided."""
-        intake, raw, reader = self._intake, found.raw, self._source.reader
-        done = (
-            await intake.journal.resume(number, found.key, found.version) if intake.journal else 0
-        )
-        if raw is None or done == 1:
-            return
-        divisible = reader and reader.divides and not (reader.reads_pages and raw.is_html)
-        start = number + done
-        try:
-            if raw.blob.size == UNKNOWN and not divisible:  # no worker could open it
-                raw = raw._replace(blob=InMemory(await self._in_thread(b"".join, raw.blocks())))
-            if not reader or not divisible or not (done or self._may_be_large(raw)):
-                await intake.put(pieces.whole(number, raw))
-                return
-            note = partial(self._context.report.guessed_encodings.__setitem__, raw.location)
-            # A cluster's worker reads a stream itself, so that it does not pass through here.
-            here = not self._context.resources.cluster or raw.blob.size == UNKNOWN
-            parts = pieces.divide(
-                number,
-                raw,
-                reader,
-                (lambda: min(self._piece_size(), 4 * MIB)) if here else None,
-                note,
-                done,
-            )
-            while start < number + 1:
-                part = await self._in_thread(next, parts)
-                start = part.end
-                await intake.put(part)
-        except (InputError, OSError) as error:
-            await intake.drop(start, error)
-
-    def _may_be_large(self, raw: Raw) -> bool:
-        if self._few_files and not raw.url:  # a compressed file's size says little
-            return True
-        return raw.blob.size == UNKNOWN or pieces.weight_of(raw) > max(self._piece_size(), 16 * KIB)
-
-    def _piece_size(self) -> int:
-        return max(self._intake.inbox.pace.weight, 4 * KIB)
-
     def _warm_up(self) -> None:
         reader = self._source.reader
         self._context.warm_up(("amr.flow.reading", *(reader.preload if reader else ())))
-
-    async def _in_thread(self, function: Any, *arguments: Any) -> Any:
-        # Abandoned if cancelled, because a pipe may never answer.
-        return await anyio.to_thread.run_sync(
-            function, *arguments, abandon_on_cancel=True, limiter=self._threads
-        )
 
 
 def _as_text(name: Any) -> str:

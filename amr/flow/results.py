@@ -38,7 +38,5 @@ async def gather(shape: Shape, lists: AsyncIterator[Sequence[Any]], report: Repo
     if shape != "value":
         return result
     if not result:
-        raise JobError(
-            "reduce() has no records to reduce; add a start value with amr.items([x]) + "
-        )
+        raise JobError("reduce() has no records; for a start value, use amr.items([start]) + flow")
     return result[0]

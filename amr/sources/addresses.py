@@ -28,7 +28,7 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not any(ip in network for network in _NEVER)
 
 
-_USER_INFO = re.compile(r"(?<=://)[^/?#\s]*@")
+_USER_INFO = re.compile(r"(?<=://)(?:[^/\s:]*:[^/\s]*|[^/?#\s]*)@")
 _SECRET_PARAMETER = re.compile(
     r"(?i)([?&#](?:[\w.-]*(?:token|secret|password|signature|credential|api[_-]?key|access[_-]?key)"
     r"|key|sig|auth|pwd|passwd)=)[^&#\s]+"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +24,8 @@ from amr.formats.framing import recut
 from amr.sources import compression
 from amr.streaming import process, shipping
 from amr.streaming.errors import CommandError, LastAttemptError
-from amr.streaming.settings import KEY_VALUE_SEPARATOR, as_environment
+from amr.streaming.input_formats import keyed_lines, mapper_input, rejoined
+from amr.streaming.settings import as_environment
 from amr.streaming.shuffling import Partition, in_order
 from amr.streaming.spec import Separator, Spec
 from amr.streaming.splits import Split, last_line_end, plain_lines
@@ -158,50 +158,18 @@ class MapTasks(Format):
                 "mapreduce.map.input.length": str(split.length),
             }
             if spec.mapper:
-                blocks = attempt.pipe(spec.mapper, _mapper_input(split, spec))
+                blocks = attempt.pipe(spec.mapper, mapper_input(split, spec))
                 separator = spec.map_output
             else:
-                blocks, separator = _keyed_lines(split, spec)
+                blocks, separator = keyed_lines(split, spec)
             task.outcome.bytes_read += (
                 0 if task.attempt or "http" in split.uri[:4] else split.length
             )
             if not spec.reducers:
                 return task.block(
-                    attempt.part(split.number, _rejoined(blocks, separator, spec.part_separator))
+                    attempt.part(split.number, rejoined(blocks, separator, spec.part_separator))
                 )
             return _by_reducer(blocks, separator, attempt)
-
-
-def _keyed_lines(split: Split, spec: Spec) -> tuple[Iterator[bytes], Separator]:
-    """The input format's records, and what parts a key from its value in them."""
-    if spec.input_format == "KeyValueTextInputFormat":
-        blocks = (plain_lines(block, not offset) for offset, block in split.blocks())
-        return blocks, Separator(spec.settings.separator(KEY_VALUE_SEPARATOR)[:1])
-
-    def with_offsets(offset: int, block: bytes) -> bytes:
-        offsets = accumulate(map(len, block.splitlines(True)), initial=offset)
-        lines = plain_lines(block, not offset).splitlines(True)
-        return b"".join(map(b"%d\t%b".__mod__, zip(offsets, lines, strict=False)))
-
-    return (with_offsets(*block) for block in split.blocks()), Separator(b"\t")
-
-
-def _mapper_input(split: Split, spec: Spec) -> Iterator[bytes]:
-    has_keys = spec.input_format == "KeyValueTextInputFormat"
-    if spec.settings.flag("stream.map.input.ignoreKey", spec.input_format == "TextInputFormat"):
-        lines = (plain_lines(block, not offset) for offset, block in split.blocks())
-        if not has_keys:
-            return lines
-        key = re.compile(rb"(?m)^[^\n%b]*+[^\n]?" % re.escape(_keyed_lines(split, spec)[1].text))
-        return (key.sub(b"", block) for block in lines)
-    joiner = spec.settings.separator("stream.map.input.field.separator")
-    return _rejoined(*_keyed_lines(split, spec), joiner)
-
-
-def _rejoined(blocks: Iterable[bytes], separator: Separator, joiner: bytes) -> Iterator[bytes]:
-    from amr.streaming.records import PADDING, Records
-
-    return (Records.parse(block, separator, joiner).data[: -len(PADDING)] for block in blocks)
 
 
 def _by_reducer(
@@ -258,7 +226,7 @@ class ReduceTasks:
                 if not any(block.size for block in partition.blocks):
                     blocks = (b"" for _ in blocks)  # Hadoop runs it, and throws its output away
                 elif spec.reduce_output:
-                    blocks = _rejoined(blocks, spec.reduce_output, spec.part_separator)
+                    blocks = rejoined(blocks, spec.reduce_output, spec.part_separator)
             elif spec.reduce_input != spec.part_separator:
                 blocks = _text(
                     s.rejoined(len(spec.reduce_input), spec.part_separator) for s in slabs

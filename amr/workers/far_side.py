@@ -45,7 +45,8 @@ class Keeper(pickling.Pickler):
 
 
 def kept_apart(place: int) -> Any:
-    raise NotImplementedError("`restore` puts another function in this one's place")
+    """Only a name in the pickle: `restore` puts its caller's function in this one's place."""
+    raise pickle.UnpicklingError("load this with `restore`")
 
 
 def restore(data: bytes, find: Any) -> Any:

@@ -54,6 +54,17 @@ def pages(bench):
         bench.race(f"10,000 pages, {megabytes:.0f} MB", rivals, page_counts())
 
 
+def sloppy(bench):
+    folder, urls = corpora.sloppy_pages(), bench.folder / "urls"
+    with corpora.served(bench.folder, folder) as origin:
+        urls.write_text("".join(f"{origin}/{page.name}\n" for page in folder.iterdir()))
+        rivals = {
+            "amr": [*AMR, "wordcount", "-i", urls],
+            "hand-tuned script": [*WORDS, "tuned_script", urls],
+        }
+        bench.race("3,000 pages that are not well nested", rivals)
+
+
 def small(bench):
     with corpora.served(bench.folder, ROOT / "examples/pages") as origin:
         url = f"{origin}/asyncio.html"
@@ -283,7 +294,7 @@ def checkpoints(bench):
         bench.race("10,000 pages, 1% changed", rivals, page_counts(), change_one_in_a_hundred)
 
 
-SECTIONS = [pages, small, text, scale, variety, records, coroutines, operators, spill]
+SECTIONS = [pages, sloppy, small, text, scale, variety, records, coroutines, operators, spill]
 SECTIONS += [embedding, soak, index, streaming, cluster, checkpoints]
 
 

@@ -65,6 +65,14 @@ def page_counts(path):
 
 
 @cached
+def sloppy_pages(path):
+    """A stray end tag in each, so that amr has to build their trees."""
+    path.mkdir()
+    for number, page in enumerate(pages()[:3000]):
+        (path / f"{number}.html").write_bytes(page.read_bytes() + b"</div>")
+
+
+@cached
 def prose(path, language):
     if language == "en":  # the sources of the Python and Linux manuals
         path.write_bytes(b"\n".join(map(Path.read_bytes, real_files("*.txt"))) + b"\n")

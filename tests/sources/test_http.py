@@ -184,6 +184,7 @@ async def test_credentials_stay_with_their_origin(server, other_server, caplog):
 
 
 def test_redact():
+    assert redact("http://me:p#s?s@h/") == "http://***@h/"
     assert (
         redact("http://a:b@c@h/p@q?X-Amz-Signature=1&q=2")
         == "http://***@h/p@q?X-Amz-Signature=***&q=2"
