@@ -204,6 +204,6 @@ def _line_at(blob: Blob, offset: int) -> int:
     with blob.open() as file:
         file.seek(at)
         while at < offset and (data := file.read(min(offset - at, 4 * MIB))):
-            at, line = at + len(data), line + data.count(b"\n")
+            at, line = at + len(data), line + count_lines(data)
     known[offset] = line
     return line
