@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -114,21 +115,21 @@ class Cluster:
         async def result() -> Any:
             return await future
 
-        # Dask's own cancellation errors must not be taken for ours.
+        # In a task of its own, so that Dask's cancellations and ours cannot be confused.
         waiting = asyncio.ensure_future(result())
         try:
             await asyncio.wait([waiting])
+        finally:
+            if not waiting.cancel() and not waiting.cancelled():
+                waiting.exception()  # or asyncio logs it, if we were cancelled just as it failed
+        try:
             return waiting.result()
         except distributed.KilledWorker:
             raise Interrupted(WorkerLostError("it killed one Dask worker after another")) from None
         except ModuleNotFoundError as error:
             raise JobError(f"the cluster's workers need amr and your modules: {error}") from error
-        except BaseException as error:
-            if waiting.done() and "Cancelled" in type(error).__name__:
-                raise JobError("lost the connection to the Dask scheduler") from None
-            raise
-        finally:
-            waiting.cancel()
+        except (asyncio.CancelledError, concurrent.futures.CancelledError):
+            raise JobError("lost the connection to the Dask scheduler") from None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import distributed
 import pytest
 
 import amr
+from amr.workers.cluster import Cluster
 from tests.support.helpers import cli, until
 from tests.support.server import reply
 from tests.support.services import dask_cluster, free_port
@@ -83,6 +84,19 @@ async def test_cancelling_releases_everything_on_a_client_that_we_lend(address):
             while await client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
                 await asyncio.sleep(0.1)
         assert client.status == "running"
+
+
+@pytest.mark.parametrize("turns", range(5))
+async def test_a_cancellation_that_meets_an_answer_is_still_a_cancellation(turns):
+    answer = asyncio.get_running_loop().create_future()
+    waiter = asyncio.create_task(Cluster(None, owned=False)._wait(answer))
+    await asyncio.sleep(0.01)
+    answer.set_result("answer")
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    cancelled = waiter.cancel()
+    await asyncio.wait([waiter])
+    assert waiter.cancelled() if cancelled else waiter.result() == "answer"
 
 
 async def test_clear_errors(address, monkeypatch, tmp_path):
