@@ -18,7 +18,7 @@ from amr.engine import counters
 from amr.engine.context import log
 from amr.engine.inbox import Inbox, Pace, Signal
 from amr.engine.intake import Intake
-from amr.engine.parts import RECORD_WEIGHT, Chunk, Records
+from amr.engine.parts import RECORD_WEIGHT, Chunk, Part, Records
 from amr.engine.stage import Await
 from amr.engine.steps import DROPPED, is_final
 from amr.workers.executor import timed_out
@@ -138,7 +138,8 @@ class Awaiting:
         origins = None
         if part.origins is not None or self._step.verb != "map" or any_dropped:
             origins = list(map(chunk.locate, range(len(chunk.records))))
-        start, end = part.point(run.start * size), part.point(run.stop * size)
+        start = part.point(run.start * size)
+        end = part.point(run.stop * size) if part.values else part.end
         return Records.of(start, end, chunk.records, origins)
 
     async def _runner(self, group: TaskGroup) -> None:
@@ -176,7 +177,7 @@ class Awaiting:
                     if shared:
                         places.release(self)
                 if increments:
-                    self._credit(batch.arguments, index, increments)
+                    self._credit(batch.part, batch.arguments, index, increments)
                 batch.results[index] = result
                 batch.left -= 1
                 if not batch.left:
@@ -194,16 +195,16 @@ class Awaiting:
     ) -> Any:
         records = self._step.batch(batch.chunk, index) if self._step.size else None
         if records is None or len(records.records) == 1:
-            return await self._retry(batch.arguments, index, error, increments, blame=True)
-        result = await self._retry(batch.arguments, index, error, increments, blame=False)
+            return await self._retry(batch.arguments, index, error, increments, batch.part)
+        result = await self._retry(batch.arguments, index, error, increments, None)
         if result is not DROPPED:
             return result
         singles = Chunk([[record] for record in records.records], records.locate)
         results: list[Any] = []
         for place in range(len(singles.records)):  # so that only bad records are blamed
-            result = await self._retry(singles, place, None, increments, blame=True)
+            result = await self._retry(singles, place, None, increments, batch.part)
             results += [] if result is DROPPED else result
-            self._credit(singles, place, increments)
+            self._credit(batch.part, singles, place, increments)
         return results
 
     async def _retry(
@@ -212,15 +213,18 @@ class Awaiting:
         index: int,
         error: BaseException | None,
         increments: counters.Increments,
-        blame: bool,
+        blamed: Part | None,
     ) -> Any:
         for attempts in count(0 if error is None else 1):
             increments.clear()
             if self._stopping:
                 break
             if error is not None and is_final(error, attempts, self._policy.retries):
-                if blame:
-                    self._intake.fail(arguments.locate(index), error, attempts, ends_input=False)
+                if blamed:
+                    origin = arguments.locate(index)
+                    if self._intake.journal:
+                        self._intake.journal.spoil(origin[0], blamed)
+                    self._intake.fail(origin, error, attempts, ends_input=False)
                 break
             try:
                 if error is not None:
@@ -232,12 +236,17 @@ class Awaiting:
                 error = raised
         return DROPPED
 
-    def _credit(self, arguments: Chunk, index: int, increments: counters.Increments) -> None:
+    def _credit(
+        self, part: Part, arguments: Chunk, index: int, increments: counters.Increments
+    ) -> None:
         totals: Counter[str] = Counter()
         for name, amount in increments:
             totals[name] += amount
         increments.clear()
-        self._intake.count(arguments.locate(index)[0], totals)
+        number, _ = arguments.locate(index)
+        self._intake.count(number, totals)
+        if self._intake.journal:
+            self._intake.journal.count(number, part, totals)
 
     async def _collect(self, argument: Any) -> list[Any]:
         result = self._step.invoke(argument)

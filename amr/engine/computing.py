@@ -41,7 +41,9 @@ class Computing:
         self._combines = sink.merges_in_a_tree
         self._builtin = sink.builtin and all(step.builtin for step in steps)
         most = max(min(context.resources.memory // 16 // context.slots, 16 * MIB), KIB)
-        if self._builtin:
+        # A kill loses all that later steps have done for a batch, unless they have done it all.
+        self._paced_by_later_steps = bool(intake.journal) and not is_last
+        if self._builtin and not self._paced_by_later_steps:
             self.inbox = Inbox(Pace.for_builtins(most))
         else:
             grain = steps[0].size if steps and isinstance(steps[0], Call) else None
@@ -75,7 +77,7 @@ class Computing:
         losses: dict[int, Loss] = {}
         unexplained = 0
         if intake.journal:
-            await intake.journal.prepare(parts, from_source=self.inbox is intake.inbox)
+            await intake.journal.prepare(parts)
         while True:
             try:
                 async with intake.around_attempts(parts):
@@ -99,16 +101,20 @@ class Computing:
                 return
             context.report.retries += 1
         intake.record(outcome)
-        self._adapt(sum(part.weight for part in parts), outcome)
         for output in outcome.outputs:
             for _, block in output.blocks:
                 context.hold(block)
         if intake.journal:
-            await intake.journal.save(outcome.tapes)
+            await intake.journal.note(parts, outcome, from_source=self.inbox is intake.inbox)
+        started = anyio.current_time()
         for output in outcome.outputs:
             await self._emit(output)
+        self._adapt(sum(part.weight for part in parts), outcome, anyio.current_time() - started)
 
-    def _adapt(self, weight: int, outcome: Outcome) -> None:
+    def _adapt(self, weight: int, outcome: Outcome, waited: float) -> None:
+        if self._paced_by_later_steps:
+            self.inbox.pace.observe(weight, outcome.seconds + waited)
+            return
         # Longer batches combine more before the shuffle, but would keep other jobs waiting.
         stretch = self._combines and self._context.resources.jobs == 1
         seconds = outcome.seconds * (self.inbox.pace.seconds / _LONG_BATCH if stretch else 1)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 
 from amr.checks import MIB
+from amr.engine.order import Point
 from amr.engine.parts import Part, Records
 
 
@@ -78,11 +80,14 @@ class Inbox:
         self._parts: deque[Part] = deque()
         self._weight = 0
         self._closed = self.keeps_inputs_apart = False
+        self.seams: Container[Point] | None = None
+        """With a checkpoint: no part grows across these, and no batch has two of one input."""
         self._filled, self._drained = Signal(), Signal()
 
     async def put(self, part: Part) -> None:
         last = self._parts[-1] if self._parts else None
-        if self.keeps_inputs_apart or not (isinstance(last, Records) and last.absorb(part)):
+        apart = self.keeps_inputs_apart or (self.seams and part.start in self.seams)
+        if apart or not (isinstance(last, Records) and last.absorb(part)):
             self._parts.append(part)
         self._weight += part.weight
         if last is None or self._has_a_batch():
@@ -105,7 +110,12 @@ class Inbox:
         if self._closed:
             room = min(room, max(self._weight // takers + 1, self.pace.least))
         batch: list[Part] = []
+        divided: set[int] = set()
         while self._parts and (not batch or (room > 0 and not self.keeps_inputs_apart)):
+            if self.seams is not None:
+                if (inputs := _divided_inputs(self._parts[0])) & divided:
+                    break
+                divided |= inputs
             part = self._parts.popleft()
             if part.weight > room and (halves := part.split(room, self.pace.grain)):
                 self._parts.appendleft(halves[1])
@@ -123,3 +133,8 @@ class Inbox:
         last = self._parts[-1]
         short = isinstance(last, Records) and len(last.values) < self.pace.grain
         return not short or len(self._parts) > self.pace.grain
+
+
+def _divided_inputs(part: Part) -> set[int]:
+    """Those of which it holds only some."""
+    return {int(point) for point in (part.start, part.end) if point % 1}

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import anyio
 
 from amr.engine.context import Context, log
-from amr.engine.inbox import Inbox
-from amr.engine.order import Ledger, Point, Span
+from amr.engine.inbox import Inbox, Signal
+from amr.engine.order import Ledger, Span
 from amr.engine.parts import Origin, Part
 from amr.engine.task import Outcome
 from amr.errors import JobError, SkippedInputError
@@ -44,6 +44,8 @@ class Intake:
     journal: Journal | None = None
     around_attempts: Callable[[Sequence[Part]], AbstractAsyncContextManager[Any]] = nullcontext
     """What a source wants to hold while a worker reads its parts."""
+    on_findings: Callable[[list[Any]], None]
+    """For a source whose parts have something to tell it."""
 
     def __init__(self, context: Context, sink: Sink, branch: int, first_stage: bool) -> None:
         self.context = context
@@ -53,6 +55,7 @@ class Intake:
         self.ledger = Ledger()
         self.unread: Callable[[], list[Any]] = lambda: [...]
         """What the source has not admitted yet. It knows best, so it replaces this."""
+        self._committed = Signal()
         self._rank = context.next_rank()
         self._not_done: set[int] = set()
         self._counters: dict[int, Counter[str]] = {}
@@ -74,16 +77,16 @@ class Intake:
         """Hold on to something that an input's parts refer to, such as a temporary file."""
         self._cleanups[number] = owner
 
-    async def drop(self, start: Point, error: BaseException, attempts: int = 1) -> None:
-        """Give up on an input from this point to its end."""
-        number = floor(start)
+    async def drop(
+        self, number: int, error: BaseException, attempts: int = 1, rest: Sequence[Span] = ()
+    ) -> None:
+        """Give up on an input. If some of it has been put, `rest` is the spans that have not."""
         self.fail((number, None), error, attempts, ends_input=True)
-        await self.commit([(start, number + 1)], [])
+        for span in rest or [(number, number + 1)]:
+            await self.commit([span], [])
 
     def fail(self, origin: Origin, error: BaseException, attempts: int, ends_input: bool) -> None:
         number, position = origin
-        if self.journal:
-            self.journal.forget(number)
         if isinstance(error, SkippedInputError):
             self.skip(number)
             return
@@ -98,8 +101,6 @@ class Intake:
         self.context.fail(failure, (self._rank, number, failure.position or 0))
 
     def skip(self, number: int) -> None:
-        if self.journal:
-            self.journal.forget(number)
         self.context.report.skipped += 1
         self._not_done.add(number)
 
@@ -110,14 +111,12 @@ class Intake:
         for number in range(floor(part.start), ceil(part.end)):
             self.fail((number, None), error, attempts, ends_input=True)
 
-    def count(self, number: int, increments: Counter[str], replayed: bool = False) -> None:
+    def count(self, number: int, increments: Counter[str]) -> None:
         """Counters wait for their input's commit."""
-        if self.journal and not replayed:
-            self.journal.count(number, increments)
         if number in self._counters:
             self._counters[number].update(increments)
         else:
-            self._counters[number] = increments
+            self._counters[number] = increments.copy()
 
     def record(self, outcome: Outcome) -> None:
         report = self.context.report
@@ -126,6 +125,8 @@ class Intake:
         report.compute_seconds += outcome.seconds
         report.guessed_encodings |= outcome.guessed_encodings
         report.status = outcome.status or report.status
+        if outcome.findings:
+            self.on_findings(outcome.findings)
         for message in outcome.log:
             log.info("%s", message)
         for number in outcome.skipped:
@@ -148,11 +149,15 @@ class Intake:
                 for number in _within(self._cleanups, whole):
                     del self._cleanups[number]
                 if self.journal:
-                    for number in whole:
-                        self.journal.forget(number)
+                    self.journal.close(whole)
                 failed = _within(self._not_done, whole)
                 self._not_done.difference_update(failed)
                 report.done += len(whole) - len(failed) if self.first_stage else 0
+        self._committed.notify()
+
+    async def wait_until_all_are_whole(self) -> None:
+        while not self.ledger.all_whole:
+            await self._committed.wait()
 
     def pending(self) -> list[Any]:
         numbers = (n for n in self.ledger.unfinished() if n not in self._not_done)

@@ -35,6 +35,10 @@ class Ledger:
         self._ends: dict[Point, Point] = {}
         self._starts: dict[Point, Point] = {}
 
+    @property
+    def all_whole(self) -> bool:
+        return not self._unfinished
+
     def admit(self, inputs: Sequence[Any]) -> int:
         first = self.admitted
         if inputs:

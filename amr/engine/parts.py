@@ -85,8 +85,12 @@ class Part:
     weight: int
     """Roughly its bytes. Batches are made up by weight."""
 
+    def opened(self, task: Task) -> Iterable[Part]:
+        """What a worker reads in its place. A span that is left out is the source's to cover."""
+        return [self]
+
     def chunks(self, task: Task) -> Iterator[Chunk]:
-        raise NotImplementedError
+        return iter(())
 
     def split(self, weight: int, grain: int) -> tuple[Part, Part] | None:
         """A head of about this weight and the rest, or None if it is better left whole."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import sys
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
@@ -15,7 +17,8 @@ from amr.checks import MIB
 from amr.engine.blocks import Block
 from amr.engine.computing import FREE_LOSSES
 from amr.engine.context import Context
-from amr.engine.order import Point, Span
+from amr.engine.order import Span
+from amr.engine.pile import Entry, Pile
 from amr.engine.reducers.base import Merge, Reducer, Reduction
 from amr.engine.task import Assignment
 from amr.errors import JobError
@@ -23,21 +26,14 @@ from amr.report import Report
 from amr.workers.executor import Interrupted, Shipment
 
 _QUEUE = 8
+_FEWEST_BUNDLED = 16
+_LARGEST_CRATE = 256 * MIB
 
 Partitions = list[list[Any]]
 """Each partition's blocks, in input order."""
 
 
-class _Entry(NamedTuple):
-    branch: int
-    start: Point
-    end: Point
-    blocks: list[Any]
-    level: int = 0
-    """How many merges deep it is."""
-
-
-_Message = _Entry | asyncio.Future[list[Any]]
+_Message = Entry | asyncio.Future[list[Any]]
 
 
 class Shuffle:
@@ -45,7 +41,9 @@ class Shuffle:
         self._context, self._reducer = context, reducer
         program = context.program((), reducer, 0)
         self._merge = Shipment(Merge(program))
-        self._held: list[list[_Entry]] = [[] for _ in range(program.partitions)]
+        self._piles = [Pile(reducer.merge_at, reducer.commutes) for _ in range(program.partitions)]
+        self._unbundled: list[list[tuple[int, Any]]] = []
+        self._unbundled_size = 0
         self._queues: list[MemoryObjectSendStream[_Message]] = []
         self.lock = anyio.Lock(fast_acquire=True)
 
@@ -53,21 +51,26 @@ class Shuffle:
     async def running(self) -> AsyncIterator[None]:
         async with anyio.create_task_group() as reducers:
             with ExitStack() as senders:
-                for held in self._held:
+                for pile in self._piles:
                     send, receive = anyio.create_memory_object_stream[_Message](_QUEUE)
                     self._queues.append(senders.enter_context(send))
-                    reducers.start_soon(self._reduce, receive, held)
+                    reducers.start_soon(self._reduce, receive, pile)
                 yield
+                self._bundle(at_the_end=True)
                 await self.lock.acquire()  # a view waits until the reducers have drained
         self._queues = []
         self.lock.release()
 
     async def commit(self, branch: int, spans: list[Span], blocks: list[tuple[int, Any]]) -> None:
+        if blocks and self._context.resources.cluster and len(self._piles) > 1:
+            self._unbundled.append(blocks)
+            self._unbundled_size += sum(block.size for _, block in blocks)
+            self._bundle()
         for partition, queue in enumerate(self._queues):
             mine = [block for home, block in blocks if home == partition]
             # An empty entry still tells an ordered reducer that its two sides are neighbours.
             if mine or (self._reducer.merge_at and not self._reducer.commutes):
-                entry = _Entry(branch, *spans[0], mine)
+                entry = Entry(branch, *spans[0], mine)
                 try:
                     queue.send_nowait(entry)
                 except anyio.WouldBlock:
@@ -85,43 +88,44 @@ class Shuffle:
         async with self.lock:
             report = self._context.report.copy()
             if not self._queues:
-                return list(map(_in_order, self._held)), report
+                return [pile.in_order() for pile in self._piles], report
             replies = [loop.create_future() for _ in self._queues]
             for queue, reply in zip(self._queues, replies, strict=True):
                 await queue.send(reply)
         return [await reply for reply in replies], report
 
-    async def _reduce(self, queue: MemoryObjectReceiveStream[_Message], held: list[_Entry]) -> None:
-        fan_in, arrivals = self._reducer.merge_at, 0
-        with queue:
+    async def _reduce(self, queue: MemoryObjectReceiveStream[_Message], pile: Pile) -> None:
+        lanes = anyio.Semaphore(max(1, self._context.slots // len(self._piles)), fast_acquire=True)
+
+        async def compact() -> None:
+            while run := pile.claim():
+                blocks = [block for entry in run for block in entry.blocks]
+                pile.replace(run, [await self._merged(blocks)] if len(blocks) > 1 else blocks)
+            lanes.release()
+
+        async with queue, anyio.create_task_group() as merges:
             async for message in queue:
                 if isinstance(message, asyncio.Future):
                     if not message.cancelled():
-                        message.set_result(_in_order(held))
-                    continue
-                held.append(message)
-                arrivals += 1
-                if fan_in and arrivals >= max(fan_in, len(held) // 8):
-                    arrivals = 0
-                    if not await self._compact(held, fan_in):
-                        fan_in *= 16
+                        message.set_result(pile.in_order())
+                elif pile.add(message):
+                    await lanes.acquire()
+                    merges.start_soon(compact)
 
-    async def _compact(self, held: list[_Entry], fan_in: int) -> bool:
-        """False if merging cost much and saved little, as when most keys are distinct."""
-        while run := next(_mergeable(held, fan_in, self._reducer.commutes), None):
-            entries = held[run]
-            blocks = [block for entry in entries for block in entry.blocks]
-            before = sum(block.size for block in blocks)
-            if len(blocks) > 1:
-                blocks = [await self._merged(blocks, before)]
-            level = max(entry.level for entry in entries) + 1
-            held[run] = [entries[0]._replace(end=entries[-1].end, blocks=blocks, level=level)]
-            if before > MIB and blocks[0].size > 0.7 * before:
-                return False
-        return True
+    def _bundle(self, at_the_end: bool = False) -> None:
+        """On a cluster, sort many tasks' blocks by partition at once. A task for each block
+        would make tasks grow as maps times partitions."""
+        cluster, loose = self._context.resources.cluster, self._unbundled
+        enough = len(loose) >= max(len(self._piles), _FEWEST_BUNDLED)
+        if cluster and loose and (at_the_end or enough or self._unbundled_size >= _LARGEST_CRATE):
+            groups: defaultdict[int, list[Any]] = defaultdict(list)
+            for partition, block in chain.from_iterable(loose):
+                groups[partition].append(block)
+            cluster.bundle(self._context, list(groups.values()))
+            self._unbundled, self._unbundled_size = [], 0
 
-    async def _merged(self, blocks: list[Any], size: int) -> Any:
-        context = self._context
+    async def _merged(self, blocks: list[Any]) -> Any:
+        context, size = self._context, sum(block.size for block in blocks)
         for _ in range(max(context.policy.retries, FREE_LOSSES) + 1):
             executor, folder = context.place(self._reducer.builtin, size, first_stage=False)
             argument = blocks, Assignment((), context.allowance(), folder, {})
@@ -146,23 +150,3 @@ def reductions(reducer: Reducer, partitions: Partitions, workers: int) -> Iterat
             needed = [reducer.needed(b, share) if isinstance(b, Block) else b for b in blocks]
             yield Reduction(number, number + 1, size // len(shares) + 1, reducer, needed, share)
             number += 1
-
-
-def _in_order(held: list[_Entry]) -> list[Any]:
-    return [block for entry in sorted(held, key=lambda e: e[:2]) for block in entry.blocks]
-
-
-def _mergeable(held: list[_Entry], fan_in: int, commutes: bool) -> Iterator[slice]:
-    """Runs of entries to merge. Going level by level touches each record only log n times."""
-    held.sort(key=(lambda entry: entry.level) if commutes else (lambda entry: entry[:2]))
-    for level in sorted({entry.level for entry in held}):
-        start = 0
-        for place, entry in enumerate(held):
-            before = held[place - 1]
-            if entry.level > level:
-                start = place + 1
-                continue
-            if not commutes and (before.branch, before.end) != (entry.branch, entry.start):
-                start = place
-            if place + 1 - start == fan_in:
-                yield slice(start, place + 1)

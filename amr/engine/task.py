@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -65,6 +66,8 @@ class Outcome:
     counters: dict[int, Counter[str]] = field(default_factory=dict)
     """By input number."""
     guessed_encodings: dict[str, str] = field(default_factory=dict)
+    findings: list[Any] = field(default_factory=list)
+    """For the parts' source."""
     log: list[str] = field(default_factory=list)
     status: str = ""
     retries: int = 0
@@ -114,10 +117,12 @@ class Program:
         if self.tapes:
             from amr.engine.checkpoints.taping import taped as run
         try:
-            for parts in _groups(assignment.parts, self.sink.commutes):
-                task.start = parts[0].start
-                blocks = list(self.sink.combine(run(parts, task), task))
-                task.outcome.outputs.append(Output(_spans(parts), blocks))
+            with task.cleanup:
+                opened = [piece for part in assignment.parts for piece in part.opened(task)]
+                for parts in _groups(opened, self.sink.commutes):
+                    task.start = parts[0].start
+                    blocks = list(self.sink.combine(run(parts, task), task))
+                    task.outcome.outputs.append(Output(_spans(parts), blocks))
         except _GiveUp:
             task.outcome.outputs.clear()
         finally:
@@ -146,6 +151,7 @@ class Task:
         self.losses = assignment.losses
         self.cursor = cursor
         self.outcome = Outcome()
+        self.cleanup = ExitStack()
         self.increments: counters.Increments = []
         self.start: Point = 0
         self._series = 0

@@ -10,7 +10,7 @@ import anyio
 
 from amr.checks import KIB, MIB
 from amr.engine.intake import Intake
-from amr.engine.order import Point
+from amr.engine.order import Span
 from amr.errors import InputError
 from amr.flow import pieces
 from amr.flow.document import Raw
@@ -35,17 +35,19 @@ class Delivery:
 
     async def deliver(self, number: int, found: Found) -> None:
         intake, raw, reader = self._intake, found.raw, self._reader
-        done: Point = 0
+        everything: list[Span] = [(number, number + 1)]
+        missing = everything
         if intake.journal:
-            done = await intake.journal.resume(number, found.key, found.version)
-        if done == 1:
+            missing = await intake.journal.resume(number, found.key, found.version)
+        if not missing:
             return
         if raw is None:  # named twice, and the other answer has replaced what was stored
-            await intake.drop(number + done, InputError("it changed while the job was reading it"))
+            changed = InputError("it changed while the job was reading it")
+            await intake.drop(number, changed, rest=missing)
         elif not reader or not reader.divides or (reader.reads_pages and raw.is_html):
             await self._put_whole(number, raw)
-        elif done or self._may_be_large(raw):
-            await self._put_divided(number, raw, reader, done)
+        elif missing != everything or self._may_be_large(raw):
+            await self._put_divided(number, raw, reader, missing)
         else:
             await self._put_whole(number, raw)
 
@@ -72,25 +74,26 @@ class Delivery:
         else:
             await self._intake.put(pieces.whole(number, raw))
 
-    async def _put_divided(self, number: int, raw: Raw, reader: Format, done: Point) -> None:
+    async def _put_divided(self, number: int, raw: Raw, reader: Format, spans: list[Span]) -> None:
         note = partial(self._context.report.guessed_encodings.__setitem__, raw.location)
         # A cluster's worker reads a stream itself, so that it does not pass through here.
         here = not self._context.resources.cluster or raw.blob.size == UNKNOWN
-        parts = pieces.divide(number, raw, reader, self._piece_size if here else None, note, done)
-        start = number + done
+        parts = pieces.divide(raw, reader, spans, self._piece_size if here else None, note)
+        reached = spans[0][0]
         try:
-            while start < number + 1:
+            while reached < spans[-1][1]:
                 part = await self.in_thread(next, parts)
-                start = part.end
+                reached = part.end
                 await self._intake.put(part)
         except (InputError, OSError) as error:
-            await self._intake.drop(start, error)
+            rest = [(max(start, reached), end) for start, end in spans if end > reached]
+            await self._intake.drop(number, error, rest=rest)
 
     def _may_be_large(self, raw: Raw) -> bool:
         few = self._intake.ledger.admitted <= 4 * self._context.slots
         if raw.blob.size == UNKNOWN or (few and not raw.url):  # a compressed size says little
             return True
-        return pieces.weight_of(raw) > max(self._intake.inbox.pace.weight, 16 * KIB)
+        return pieces.weight_of(raw) > max(self._intake.inbox.pace.weight, 4 * KIB)
 
     def _piece_size(self) -> int:
         return min(max(self._intake.inbox.pace.weight, pieces.SMALLEST_RANGE), _LARGEST_PIECE)

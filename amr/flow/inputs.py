@@ -159,5 +159,5 @@ async def _put_new(part: Records, intake: Intake) -> None:
     journal = intake.journal
     assert journal
     for number, value in enumerate(part.values, int(part.start)):
-        if not await journal.resume(number, journal.key(value), version=""):
+        if await journal.resume(number, journal.key(value), version=""):
             await intake.put(Records.of(number, number + 1, [value]))

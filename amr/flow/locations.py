@@ -6,8 +6,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +33,7 @@ from amr.tasks import load
 
 if TYPE_CHECKING:
     from amr.flow.network import Network
+    from amr.flow.remote_fetching import RemoteFetching
     from amr.sources.http import Client
 
 MAX_BYTES = 64 * MIB
@@ -68,6 +68,8 @@ class Locations:
                 await feeding.take(names)
                 await feeding.fetching.wait_for_fewer_than(lookahead)
             intake.unread = list
+            if feeding.remote and intake.journal:  # workers may yet ask for stored output
+                await intake.wait_until_all_are_whole()
 
 
 class Feeding:
@@ -76,9 +78,11 @@ class Feeding:
     def __init__(self, source: Locations, intake: Intake, group: TaskGroup) -> None:
         self._source, self._intake, self._context = source, intake, intake.context
         self._network: Network = intake.context.services
+        self._group = group
         self._client: Client | None = None
         self._delivery = Delivery(intake, source.reader, threads=self._network.per_host + 4)
         self.fetching = Fetching(intake, group, self._network.per_host, self._delivery.deliver)
+        self.remote: RemoteFetching | None = None
         self.names: deque[str] = deque()
         """Pulled, and not admitted yet."""
 
@@ -99,8 +103,13 @@ class Feeding:
 
     async def _take_urls(self, urls: list[str]) -> None:
         first = self._admit(len(urls), list(map(redact, urls)))
-        if self._context.resources.cluster and not self._intake.journal:
-            await self._leave_to_workers(first, urls)
+        if self._context.resources.cluster:
+            from amr.flow.remote_fetching import RemoteFetching
+
+            self.remote = self.remote or RemoteFetching(
+                self._source, self._intake, self._group, self._delivery
+            )
+            await self.remote.add(first, urls)
             return
         if first + len(urls) >= _MANY_URLS:
             self._warm_up()
@@ -113,22 +122,6 @@ class Feeding:
                 hint = "" if "://" in url else f"; did you mean https://{redact(url)}?"
                 await self._intake.drop(number, InputError(f"not an http(s) URL{hint}"))
         self.fetching.add(errands)
-
-    async def _leave_to_workers(self, first: int, urls: list[str]) -> None:
-        from amr.flow.remote_fetching import PAGE_WEIGHT, HostShares, Urls
-
-        context, network = self._context, self._network
-        shares = network.cluster_shares = network.cluster_shares or HostShares(
-            network.per_host, context.slots
-        )
-        self._intake.around_attempts = partial(shares.holding, context)
-        concurrency = max(1, context.policy.concurrency // context.slots)
-        policy = replace(context.policy, skip_errors=True, deadline=None, concurrency=concurrency)
-        source = replace(self._source, inputs=Inputs("urls", ()), reader=None)
-        span = first, first + len(urls), len(urls) * PAGE_WEIGHT
-        await self._intake.put(
-            Urls(*span, urls, source, policy, shares.each, network.allow_private)
-        )
 
     async def _connect(self) -> None:
         if self._client is None:
@@ -153,8 +146,6 @@ class Feeding:
         )
         if isinstance(blob, LocalFile):
             self._intake.keep_until_whole(number, body)
-            if self._context.resources.cluster:  # whose workers cannot see our temporary files
-                raw = await self._delivery.in_memory(raw)
         return Found(raw, key, version)
 
     async def _fetch_object(self, number: int, found: Found) -> Found:

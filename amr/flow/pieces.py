@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
+from math import floor
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from amr.checks import KIB, MIB
-from amr.engine.order import Point
+from amr.engine.order import Point, Span
 from amr.engine.parts import Chunk, Part
 from amr.engine.task import Task
 from amr.flow.document import Raw
@@ -22,7 +24,7 @@ from amr.sources.blobs import UNKNOWN, Blob, InMemory
 if TYPE_CHECKING:
     from amr.flow.reading import Format
 
-SMALLEST_RANGE = 4 * KIB
+SMALLEST_RANGE = 256  # a few lines, for a step that is slow
 _OVERHEAD = 2 * KIB  # what opening a document costs, in bytes of reading
 _INFLATION = 8
 _LAYOUT_HEAD = 64 * KIB
@@ -35,6 +37,10 @@ class Text(NamedTuple):
     layout: Layout
     first_line: Callable[[], int]
     at_start: bool
+
+    def cut(self, start: int, stop: int) -> Text:
+        line = self.first_line() + count_lines(self.data[:start])
+        return Text(self.data[start:stop], self.layout, line.__int__, self.at_start and not start)
 
 
 class Range(NamedTuple):
@@ -109,44 +115,59 @@ def whole(number: int, raw: Raw) -> DocumentPart:
 
 
 def divide(
-    number: int,
     raw: Raw,
     reader: Format,
+    spans: list[Span],
     size: Callable[[], int] | None,
     on_guess: Callable[[str], None],
-    done: Point = 0,
-) -> Generator[DocumentPart]:
-    """A large document's parts. It blocks. `size` is that of a stream's next part; without it,
-    a stream stays whole. `done` is where an earlier run's parts ended."""
-    if raw.blob.size != UNKNOWN:
-        with raw.blob.open() as file:
-            head = file.read(_LAYOUT_HEAD)
-        if not compression.kind_of(head):
-            codec, mark = raw.sniff(head)
-            if (
-                decoding.is_cuttable(codec)
-                and (layout := _layout(raw, reader, [head[mark:]])).seekable
-            ):
-                offset = max(mark, int(done * raw.blob.size))
-                content = Range(raw, layout, codec, mark, offset, raw.blob.size)
-                yield DocumentPart(number + done, number + 1, raw.blob.size - offset, content)
-                return
-    if size is None and not done:
+) -> Iterator[DocumentPart]:
+    """Parts for these spans of a large document. It blocks. `size` is that of a stream's next
+    part; without it, a stream stays whole if it can."""
+    number = floor(spans[0][0])
+    if everything := _as_range(raw, reader):
+        for span in spans:
+            start, stop = (max(everything.mark, int((p - number) * raw.blob.size)) for p in span)
+            yield DocumentPart(*span, stop - start, everything._replace(start=start, stop=stop))
+    elif size is None and spans == [(number, number + 1)]:
         yield whole(number, raw)
-        return
-    # A stream's length is unknown, so its offsets are mapped to fractions that never reach 1.
-    start, offset, skip = number + done, 0, int(done * MIB / (1 - done))
-    for text in texts(raw, reader, on_guess, size or MIB.__int__):
-        cut, offset = skip - offset, offset + len(text.data)
-        if offset <= skip:
-            continue
-        if cut > 0:
-            line = text.first_line() + text.data.count(b"\n", 0, cut)
-            text = Text(text.data[cut:], text.layout, line.__int__, False)
-        end = number + Fraction(offset, offset + MIB)
-        yield DocumentPart(start, end, len(text.data), text)
-        start = end
-    yield DocumentPart(start, number + 1, 0, Text(b"", Layout(), int, False))
+    else:
+        yield from _stream_parts(texts(raw, reader, on_guess, size or MIB.__int__), spans)
+
+
+def _as_range(raw: Raw, reader: Format) -> Range | None:
+    """None if it can only be read from its start."""
+    if raw.blob.size == UNKNOWN:
+        return None
+    with raw.blob.open() as file:
+        head = file.read(_LAYOUT_HEAD)
+    if compression.kind_of(head):
+        return None
+    codec, mark = raw.sniff(head)
+    if not decoding.is_cuttable(codec):
+        return None
+    layout = _layout(raw, reader, [head[mark:]])
+    return Range(raw, layout, codec, mark, mark, raw.blob.size) if layout.seekable else None
+
+
+def _stream_parts(stream: Iterator[Text], spans: list[Span]) -> Iterator[DocumentPart]:
+    """A stream's length is unknown, so its offsets are mapped to fractions that never reach 1."""
+    number, wanted, offset = floor(spans[0][0]), deque(spans), 0
+
+    def point_at(offset: int) -> Point:
+        return number + Fraction(offset, offset + MIB)
+
+    def offset_at(point: Point) -> int:
+        return int((point - number) * MIB / (number + 1 - point))
+
+    for text in stream:
+        first, offset = offset, offset + len(text.data)
+        while wanted and (start := wanted[0][0]) < (end := min(wanted[0][1], point_at(offset))):
+            piece = text.cut(offset_at(start) - first, offset_at(end) - first)
+            yield DocumentPart(start, end, len(piece.data), piece)
+            if end < (last := wanted.popleft()[1]):
+                wanted.appendleft((end, last))
+    for span in wanted:
+        yield DocumentPart(*span, 0, Text(b"", Layout(), int, False))
 
 
 def texts(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import pickle
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ import anyio
 
 from amr.errors import JobError, WorkerLostError, describe, missing_extra
 from amr.workers.executor import Interrupted, Shipment, unpicklable
-from amr.workers.far_side import Keeper, Ticket, bulky, call, restore, summary
+from amr.workers.far_side import Keeper, call, collect, kept, restore, some_of, summary
 from amr.workers.remote import Remote
 
 try:
@@ -70,33 +71,36 @@ class Cluster:
         self, shipment: Shipment, argument: Any, owner: Hashable, timeout: float | None
     ) -> Any:
         """Dask cannot stop a running task, so there is no timeout."""
-        futures = self._jobs.setdefault(owner, _Futures({}, weakref.WeakSet()))
-
-        def submit(function: Any, *arguments: Any) -> Any:
-            futures.alive.add(future := self._client.submit(function, *arguments, pure=False))
-            return future
-
+        futures, submit = self._futures(owner), partial(self._submit, owner)
         if shipment.number not in futures.functions:  # a task, so that it can be recomputed too
             futures.functions[shipment.number] = submit(bytes, shipment.pickled)
         try:
             data, remotes = Keeper.dumps(argument, Remote)
         except Exception as error:
             raise unpicklable("a record", error) from error
-        tickets = [remote.handle.ticket for remote in remotes]
-        inputs = [remote.handle.future for remote in remotes]
+        tickets, inputs = _claims(remotes)
         result = submit(call, futures.functions[shipment.number], data, tickets, *inputs)
         reply, sizes = await self._wait(submit(summary, result))
 
         def remote(index: int) -> Remote:
-            place = _Place(result, Ticket(index, len(sizes)))
-            if len(sizes) > 1:  # on its own, it moves only to where it is needed
-                place = _Place(submit(bulky, place.ticket, result), None)
-            return Remote(place, sizes[index], partial(self._fetch, place))
+            place = _Place(result, index, len(sizes))
+            return Remote(place, sizes[index], partial(self._fetch, owner, place))
 
         value, failure = restore(reply, remote)
         if failure:
             raise failure.unpack()
         return value
+
+    def bundle(self, owner: Hashable, groups: Sequence[Sequence[Remote]]) -> None:
+        """Repack values, so that each group can move to a worker alone and in one piece."""
+        tickets, inputs = _claims([remote for group in groups for remote in group])
+        crate = self._submit(owner, collect, tickets, *inputs)
+        start = 0
+        for group in groups:
+            bundle = self._submit(owner, some_of, crate, start, start := start + len(group))
+            for index, remote in enumerate(group):
+                place: _Place = remote.handle
+                place.future, place.index, place.among = bundle, index, len(group)
 
     async def release(self, owner: Hashable) -> None:
         if (futures := self._jobs.pop(owner, None)) and self._client.status == "running":
@@ -108,8 +112,16 @@ class Cluster:
             with anyio.CancelScope(shield=True):
                 await self._client.close()
 
-    async def _fetch(self, place: _Place) -> Any:
-        return await self._wait(self._client.submit(bulky, place.ticket, place.future, pure=False))
+    def _futures(self, owner: Hashable) -> _Futures:
+        return self._jobs.setdefault(owner, _Futures({}, weakref.WeakSet()))
+
+    def _submit(self, owner: Hashable, function: Any, *arguments: Any) -> Any:
+        future = self._client.submit(function, *arguments, pure=False)
+        self._futures(owner).alive.add(future)
+        return future
+
+    async def _fetch(self, owner: Hashable, place: _Place) -> Any:
+        return await self._wait(self._submit(owner, kept, place.future, place.index, place.among))
 
     async def _wait(self, future: Any) -> Any:
         async def result() -> Any:
@@ -132,7 +144,19 @@ class Cluster:
             raise JobError("lost the connection to the Dask scheduler") from None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Place:
+    """Where a remote value is: among those that a future's result keeps."""
+
     future: Any
-    ticket: Ticket | None
+    index: int
+    among: int
+
+
+def _claims(remotes: Sequence[Remote]) -> tuple[bytes, list[Any]]:
+    """Tickets for these values, and the futures that hold them. Dask would search a plain list."""
+    places: list[_Place] = [remote.handle for remote in remotes]
+    futures = {place.future.key: place.future for place in places}
+    numbers = {key: number for number, key in enumerate(futures)}
+    tickets = [(numbers[place.future.key], place.index, place.among) for place in places]
+    return pickle.dumps(tickets), list(futures.values())

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import io
 import pickle
-from typing import Any, NamedTuple
+from typing import Any
 
 from amr.errors import JobError
 from amr.workers import pickling
 from amr.workers.pickling import PackedError
 from amr.workers.remote import Bulky
-
-
-class Ticket(NamedTuple):
-    place: int
-    among: int
 
 
 class Result:
@@ -61,9 +56,9 @@ def restore(data: bytes, find: Any) -> Any:
     return Restorer(io.BytesIO(data)).load()
 
 
-def call(function: bytes, data: bytes, tickets: list[Ticket | None], *inputs: Any) -> Result:
+def call(function: bytes, data: bytes, tickets: bytes, *inputs: Result) -> Result:
     try:
-        argument = restore(data, lambda place: bulky(tickets[place], inputs[place]))
+        argument = restore(data, collect(tickets, *inputs).kept.__getitem__)
         return Result(*Keeper.dumps((pickle.loads(function)(argument, [0, 0]), None), Bulky))
     except BaseException as error:
         return Result(pickling.dumps((None, PackedError.pack(error))), [])
@@ -73,9 +68,15 @@ def summary(result: Result) -> tuple[bytes, list[int]]:
     return result.reply, [value.size for value in result.kept]
 
 
-def bulky(ticket: Ticket | None, result: Any) -> Any:
-    if ticket is None:
-        return result
-    if len(result.kept) != ticket.among:
+def collect(tickets: bytes, *inputs: Result) -> Result:
+    return Result(b"", [kept(inputs[n], index, among) for n, index, among in pickle.loads(tickets)])
+
+
+def some_of(result: Result, start: int, stop: int) -> Result:
+    return Result(b"", result.kept[start:stop])
+
+
+def kept(result: Result, index: int, among: int) -> Any:
+    if len(result.kept) != among:
         raise JobError("a lost worker's task gave other output when it ran again; inputs changed")
-    return result.kept[ticket.place]
+    return result.kept[index]

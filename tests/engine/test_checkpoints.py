@@ -130,32 +130,68 @@ async def test_after_any_edits_and_interruptions_the_result_is_a_fresh_runs(tmp_
         assert (await runtime.run(flow, **options)).report.reused == 4
 
 
+@pytest.mark.parametrize("name", ["log", "log.gz"])
+@pytest.mark.parametrize("coroutine", [False, True])
+async def test_only_the_parts_that_failed_are_redone(tmp_path, name, coroutine):
+    edit(tmp_path / name, "".join(f"{n}\n" for n in range(4000)))
+    calls = Calls(tmp_path)
+
+    def step(line):
+        calls.note(line)
+        if line in ("3", "200"):
+            raise amr.InputError("bad")
+        amr.increment("sum", int(line))
+        return int(line)
+
+    async def awaited(line):
+        return step(line)
+
+    flow = amr.files(tmp_path / name).lines().map(awaited if coroutine else step)
+    for _ in range(3):
+        numbers = await flow.run(checkpoint=tmp_path / "store", version="1", on_error="skip")
+        assert numbers == [n for n in range(4000) if n not in (3, 200)]
+        assert [failure.position for failure in numbers.report.failures] == [4, 201]
+        assert numbers.report.counters == {"sum": sum(numbers)}
+    assert calls.all().count("3999") == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "pause"), [("def", "time.sleep(0.001"), ("async def", "await asyncio.sleep(0.08")]
+)
 @pytest.mark.parametrize(
     "source",
     ["amr.items(map(str, range(3000)))", "amr.files('n').lines()", "amr.files('n.gz').lines()"],
 )
-def test_a_killed_run_resumes(tmp_path, source):
+def test_a_killed_run_resumes(tmp_path, source, kind, pause):
     calls = Calls(tmp_path)
     for name in ("n", "n.gz"):
         edit(tmp_path / name, "".join(f"{n:40}\n" for n in range(3000)))
     command = script(
         tmp_path,
         f"""
-        import os, time, amr
-        def step(n):
+        import asyncio, os, time, amr
+        {kind} step(n):
             with open("calls", "a") as calls:
                 calls.write("x\\n")
-            time.sleep(0.001 * (not os.path.exists("hurry")))
+            {pause} * (not os.path.exists("hurry")))
             return int(n)
         print(amr.run({source}.map(step), checkpoint="store", version="1") == list(range(3000)))
         """,
     )
     with subprocess.Popen(command, cwd=tmp_path) as first:
-        wait_until(lambda: len(calls.all()) > 1500)
+        wait_until(lambda: len(calls.all()) > 2000)
         first.kill()
     (tmp_path / "hurry").touch()
     assert output_of(command, cwd=tmp_path) == "True\n"
-    assert len(calls.all()) < 3700
+    assert len(calls.all()) < 4500
+
+
+async def test_an_empty_file_before_a_coroutine_is_done(tmp_path):
+    async def same(line):
+        return line
+
+    edit(tmp_path / "empty", "")
+    assert (await amr.files(tmp_path / "empty").lines().map(same)).report.done == 1
 
 
 async def test_each_string_has_an_entry_of_its_own(tmp_path):

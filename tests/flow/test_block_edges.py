@@ -32,7 +32,7 @@ def read(reader, parts):
 
 
 def cut(reader, raw, size):
-    for part in pieces.divide(0, raw, reader, lambda: size, lambda codec: None):
+    for part in pieces.divide(raw, reader, [(0, 1)], lambda: size, lambda codec: None):
         while halves := part.split(size, 1):
             yield halves[0]
             part = halves[1]

@@ -57,6 +57,50 @@ async def test_workers_fetch_within_the_limit_and_the_guard(address, server, mon
         await flow.run(cluster=address)
 
 
+async def test_workers_ask_whether_stored_pages_changed(address, server, monkeypatch, tmp_path):
+    def tagged(text):
+        def respond(handler):
+            same = handler.headers["If-None-Match"] == text
+            reply("" if same else text, 304 if same else 200, ETag=text)(handler)
+
+        return respond
+
+    async def shouted(word):
+        return word.upper()
+
+    monkeypatch.setattr("amr.sources.http.Client.fetch", None)
+    async with amr.Runtime(cluster=address, allow_private=True) as runtime:
+        for name, step in ("def", str.upper), ("async", shouted):
+            answers = [[tagged(f"a{n}"), tagged(f"{'ab'[n % 5 == 2]}{n}")] for n in range(40)]
+            answers += [["untagged"], [tagged("gone"), reply(status=404)]]
+            urls = [server.page(f"/{name}/{n}", *both) for n, both in enumerate(answers)]
+            flow = amr.urls(urls).words().map(step)
+            options = {"checkpoint": tmp_path / name, "version": "1", "on_error": "skip"}
+            assert (await runtime.run(flow, **options))[-3:] == ["A39", "UNTAGGED", "GONE"]
+            for reused in (32, 40):
+                words = await runtime.run(flow, **options)
+                assert words == [f"{'AB'[n % 5 == 2]}{n}" for n in range(40)] + ["UNTAGGED"]
+                report = words.report
+                assert (report.reused, report.done, len(report.failures)) == (reused, 41, 1)
+
+
+async def test_tasks_do_not_grow_as_maps_times_partitions(address, monkeypatch):
+    submitted, submit = Counter(), Cluster._submit
+
+    def counting(cluster, owner, function, *arguments):
+        submitted[function.__name__] += 1
+        return submit(cluster, owner, function, *arguments)
+
+    monkeypatch.setattr(Cluster, "_submit", counting)
+    monkeypatch.setattr("amr.engine.inbox.Pace.observe", lambda *_, **__: None)  # an item a task
+    flow = amr.items(range(60)).flat_map(lambda n: [(key, n) for key in range(200)])
+    async with amr.Runtime(cluster=address) as runtime:
+        runtime._resources.cluster.slots = 20
+        assert await runtime.run(flow.group_by_key()) == {n: [*range(60)] for n in range(200)}
+    assert submitted["call"] >= 60
+    assert submitted["collect"] + submitted["some_of"] == 3 * (1 + 20)
+
+
 def test_every_command_runs_there(address, tmp_path):
     (tmp_path / "in.csv").write_text("k\nb\na\nb\n")
     (tmp_path / "m.sh").write_text("cat names -")

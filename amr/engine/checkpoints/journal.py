@@ -6,8 +6,8 @@ import hashlib
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
-from fractions import Fraction
-from math import floor
+from dataclasses import dataclass, field
+from math import ceil, floor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
@@ -16,11 +16,11 @@ from amr.engine.checkpoints import plain_data
 from amr.engine.checkpoints.store import Row, Store
 from amr.engine.checkpoints.taping import Replay, load
 from amr.engine.context import log
-from amr.engine.order import Point
+from amr.engine.order import Point, Span
 from amr.engine.parts import RECORD_WEIGHT, Part
-from amr.engine.task import Tape
+from amr.engine.task import Outcome, Tape
 from amr.errors import JobError, describe
-from amr.report import Location, Report
+from amr.report import Report
 
 if TYPE_CHECKING:
     from amr.engine.intake import Intake
@@ -32,8 +32,9 @@ class Facts(NamedTuple):
     version: Any
     start: Point
     end: Point
-    resumable: bool
-    """Whether the source can start reading at its end."""
+    opens: bool
+    closes: bool
+    """Whether its source can cut the input at its start, and at its end."""
     counters: dict[str, int]
     guessed_encoding: str | None
 
@@ -79,14 +80,26 @@ class Checkpoint:
             checkpoint = await in_thread(lambda: cls(store, store.open()))
             yield checkpoint
             if not report.pending:
-                unused = (
-                    e
-                    for key, es in checkpoint.stored.items()
-                    if key not in checkpoint.seen
-                    for e in es
-                )
-                checkpoint.superseded += [entry.id for entry in unused]
+                for key in checkpoint.stored.keys() - checkpoint.seen:
+                    checkpoint.keep_only(key, [])
             await in_thread(store.change, checkpoint.superseded, [])
+
+    def keep_only(self, key: bytes, kept: list[_Entry]) -> None:
+        ids = {entry.id for entry in kept}
+        self.superseded += [entry.id for entry in self.stored.get(key, ()) if entry.id not in ids]
+        self.stored[key] = kept
+
+
+@dataclass(slots=True)
+class _Draft:
+    """An input whose output is being stored."""
+
+    key: bytes
+    version: Any
+    counters: list[tuple[Span, Counter[str]]] = field(default_factory=list)
+    """They are stored with the next part that overlaps their span."""
+    spoiled: list[Span] = field(default_factory=list)
+    """Spans with a failure, which a later run must meet again."""
 
 
 class Journal:
@@ -94,9 +107,9 @@ class Journal:
 
     def __init__(self, checkpoint: Checkpoint, recipe: bytes, intake: Intake) -> None:
         self._checkpoint, self._recipe, self._intake = checkpoint, recipe, intake
-        self._writing: dict[int, tuple[bytes, Any]] = {}
-        self._counters: dict[int, Counter[str]] = {}
-        self._cuts: set[Point] = set()
+        self._drafts: dict[int, _Draft] = {}
+        self.seams: set[Point] = set()
+        """Where the source cut an input. What lies between two is reused whole or not at all."""
 
     def key(self, identity: object) -> bytes:
         data = self._recipe + plain_data.dumps(identity, canonical=True)
@@ -104,81 +117,116 @@ class Journal:
 
     def stored_version(self, key: bytes) -> Any:
         """Of an input that is stored whole, or None."""
-        entries = self._checkpoint.stored.get(key)
-        version = entries[0].facts.version if entries else None
-        usable = _usable(entries or [], version)
-        return version if usable and usable[-1].facts.end == 1 else None
+        if not (entries := self._checkpoint.stored.get(key)):
+            return None
+        version = entries[0].facts.version
+        return None if _gaps(_usable(entries, version)) else version
 
-    async def resume(self, number: int, key: bytes, version: Any) -> Point:
-        """Replay what is stored of this version of an input, and say what fraction that is."""
-        checkpoint, intake = self._checkpoint, self._intake
-        entries = checkpoint.stored.get(key, [])
-        usable = _usable(entries, version) if version is not None else []
-        if key not in checkpoint.seen:  # an input may be named twice
-            checkpoint.seen.add(key)
-            if len(usable) < len(entries):
-                kept = {entry.id for entry in usable}
-                checkpoint.superseded += [entry.id for entry in entries if entry.id not in kept]
-                checkpoint.stored[key] = usable
-            if version is not None and not (usable and usable[-1].facts.end == 1):
-                self._writing[number] = key, version
-        report = intake.context.report
+    def begin(self, number: int, key: bytes, version: Any, kept: Sequence[_Entry] = ()) -> None:
+        """From now on, store this input's output, in place of all but the `kept` entries."""
+        if key not in self._checkpoint.seen:  # an input may be named twice
+            self._checkpoint.seen.add(key)
+            self._checkpoint.keep_only(key, list(kept))
+            if version is not None:
+                self._drafts[number] = _Draft(key, version)
+
+    async def resume(self, number: int, key: bytes, version: Any) -> list[Span]:
+        """Replay what is stored of this version of an input, and return the spans that are not."""
+        intake, report = self._intake, self._intake.context.report
+        usable = _usable(self._checkpoint.stored.get(key, []), version)
+        self.begin(number, key, version, usable)
         for entry, size, facts in usable:
             if facts.counters:
-                intake.count(number, Counter(facts.counters), replayed=True)
+                intake.count(number, Counter(facts.counters))
             if facts.guessed_encoding:
                 report.guessed_encodings[intake.ledger.input(number)] = facts.guessed_encoding
-            start, end = number + facts.start, number + facts.end
-            await intake.last_inbox.put(
-                Replay(start, end, size + RECORD_WEIGHT, checkpoint.store.path, entry)
-            )
-        covered = usable[-1].facts.end if usable else 0
-        report.reused += covered == 1
-        return covered
+            span = number + facts.start, number + facts.end
+            path = self._checkpoint.store.path
+            await intake.last_inbox.put(Replay(*span, size + RECORD_WEIGHT, path, entry))
+        gaps = [(number + start, number + end) for start, end in _gaps(usable)]
+        report.reused += not gaps
+        return gaps
 
-    def count(self, number: int, increments: Counter[str]) -> None:
-        if number in self._writing:
-            self._counters.setdefault(number, Counter()).update(increments)
+    def count(self, number: int, within: Part, increments: Counter[str]) -> None:
+        if draft := self._drafts.get(number):
+            draft.counters.append(((within.start, within.end), increments.copy()))
 
-    def forget(self, number: int) -> None:
-        """Store no more of an input: it is whole, or it failed and must be tried again."""
-        self._writing.pop(number, None)
-        self._counters.pop(number, None)
+    def spoil(self, number: int, within: Part) -> None:
+        if (draft := self._drafts.get(number)) and (within.start, within.end) not in draft.spoiled:
+            draft.spoiled.append((within.start, within.end))
 
-    async def prepare(self, parts: Sequence[Part], from_source: bool) -> None:
-        if from_source:
-            self._cuts.update(part.end for part in parts if isinstance(part.end, Fraction))
+    def close(self, whole: range) -> None:
+        for number in whole:
+            self._drafts.pop(number, None)
+
+    async def prepare(self, parts: Sequence[Part]) -> None:
         if self._intake.context.resources.cluster:  # whose workers may not see the folder
             await anyio.to_thread.run_sync(load, [p for p in parts if isinstance(p, Replay)])
 
-    async def save(self, tapes: list[Tape]) -> None:
-        checkpoint, ledger = self._checkpoint, self._intake.ledger
-        guesses, entries = self._intake.context.report.guessed_encodings, []
-        for start, end, records in tapes:
-            if (number := floor(start)) in self._writing:
-                key, version = self._writing[number]
-                name = ledger.input(number)
-                facts = Facts(
-                    version,
-                    start - number,
-                    end - number,
-                    end == number + 1 or (end in self._cuts and isinstance(name, Location)),
-                    dict(self._counters.pop(number, ())),
-                    guesses.get(name) if isinstance(name, str) else None,
-                )
-                entries.append((key, plain_data.dumps(tuple(facts)), records))
-        if entries:
-            superseded, checkpoint.superseded = checkpoint.superseded, []
+    async def note(self, parts: Sequence[Part], outcome: Outcome, from_source: bool) -> None:
+        """Take in a batch's outcome. A batch holds at most one part of any input."""
+        if from_source:
+            spans = (span for output in outcome.outputs for span in output.spans)
+            self.seams.update(point for span in spans for point in span if point % 1)
+        failed = {fault.origin[0] for fault in outcome.faults}.union(outcome.skipped)
+        for part in parts if failed or outcome.counters else ():
+            for number in range(floor(part.start), ceil(part.end)):
+                if number in failed:
+                    self.spoil(number, part)
+                if number in outcome.counters:
+                    self.count(number, part, outcome.counters[number])
+        if entries := list(filter(None, map(self._entry, outcome.tapes))):
+            superseded, self._checkpoint.superseded = self._checkpoint.superseded, []
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(checkpoint.store.change, superseded, entries)
+                await anyio.to_thread.run_sync(self._checkpoint.store.change, superseded, entries)
+
+    def _entry(self, tape: Tape) -> tuple[bytes, bytes, bytes] | None:
+        def overlaps(span: Span) -> bool:
+            return span[0] < tape.end and tape.start < span[1]
+
+        draft = self._drafts.get(number := floor(tape.start))
+        if not draft or any(map(overlaps, draft.spoiled)):
+            return None
+        counters: Counter[str] = Counter()
+        for span, increments in draft.counters:
+            if overlaps(span):
+                counters.update(increments)
+        draft.counters = [noted for noted in draft.counters if not overlaps(noted[0])]
+        name = self._intake.ledger.input(number)
+        guesses = self._intake.context.report.guessed_encodings
+        facts = Facts(
+            draft.version,
+            tape.start - number,
+            tape.end - number,
+            tape.start == number or tape.start in self.seams,
+            tape.end == number + 1 or tape.end in self.seams,
+            dict(counters),
+            guesses.get(name) if isinstance(name, str) else None,
+        )
+        return draft.key, plain_data.dumps(tuple(facts)), tape.records
 
 
 def _usable(entries: list[_Entry], version: Any) -> list[_Entry]:
-    """The entries that cover an input from its start, up to where reading can go on."""
-    by_start = {entry.facts.start: entry for entry in entries if entry.facts.version == version}
+    """The entries of this version that reach, without a break, from one seam to another."""
+    usable: list[_Entry] = []
     chain: list[_Entry] = []
-    while entry := by_start.pop(chain[-1].facts.end if chain else 0, None):
-        chain.append(entry)
-    while chain and not chain[-1].facts.resumable:
-        chain.pop()
-    return chain
+    for entry in sorted(entries, key=lambda entry: entry.facts.start):
+        facts = entry.facts
+        if facts.version != version or (usable and facts.start < usable[-1].facts.end):
+            continue
+        if facts.opens:
+            chain = [entry]
+        elif chain and chain[-1].facts.end == facts.start:
+            chain.append(entry)
+        else:
+            chain = []
+        if facts.closes:
+            usable += chain
+            chain = []
+    return usable
+
+
+def _gaps(usable: list[_Entry]) -> list[Span]:
+    ends = [0, *(entry.facts.end for entry in usable)]
+    starts = [*(entry.facts.start for entry in usable), 1]
+    return [(end, start) for end, start in zip(ends, starts, strict=True) if end < start]

@@ -34,15 +34,10 @@ def load(replays: list[Replay]) -> None:
 
 
 def taped(parts: Sequence[Part], task: Task) -> Iterator[Chunk]:
-    """What `run_steps` gives. Pieces of an input run alone, or their records would be mixed."""
-
-    def kind(part: Part) -> object:
-        whole = part.start == floor(part.start) and part.end == floor(part.end)
-        return Replay if isinstance(part, Replay) else whole or part.start + 2
-
+    """What `run_steps` gives."""
     load([part for part in parts if isinstance(part, Replay)])
-    for what, group in groupby(parts, kind):
-        if what is Replay:
+    for stored, group in groupby(parts, lambda part: isinstance(part, Replay)):
+        if stored:
             for part in group:
                 yield from part.chunks(task)
         else:
