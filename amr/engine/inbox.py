@@ -104,7 +104,7 @@ class Inbox:
         self._drained.notify()  # batches may have grown since someone began to wait for room
         while not self._parts and not self._closed:
             await self._filled.wait()
-        if not (self._closed or self.keeps_inputs_apart or self._has_a_batch()):
+        if not (self._closed or self._cannot_grow() or self._has_a_batch()):
             await self._filled.wait_at_most(self.pace.linger)
         room = self.pace.weight
         if self._closed:
@@ -126,6 +126,12 @@ class Inbox:
             self._weight -= part.weight
         self._drained.notify()
         return batch
+
+    def _cannot_grow(self) -> bool:
+        if self.seams is None or len(self._parts) < 2:
+            return self.keeps_inputs_apart
+        same_input = _divided_inputs(self._parts[0]) & _divided_inputs(self._parts[1])
+        return self.keeps_inputs_apart or bool(same_input)
 
     def _has_a_batch(self) -> bool:
         if self._weight < self.pace.weight:
