@@ -1,7 +1,7 @@
 """The text of many tidy pages at once, in NumPy, several times faster than building trees.
 
 It has the same words and blank lines as `html.page_text`. A page that cannot be shown to be tidy
-(see `tidy_grammar`) is left to that function.
+(see `tidy_rules`) is left to that function.
 """
 
 import functools
@@ -9,17 +9,25 @@ import html
 import re
 from bisect import bisect_right
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from amr.formats import tidy_grammar as grammar
 from amr.formats.arrays import GOLDEN, Array, spread, windows
-from amr.formats.tidy_grammar import ELEMENTS, Kind
+from amr.formats.html_elements import (
+    DROPS_FIRST_NEWLINE,
+    ELEMENTS,
+    ENDS_A_WORD,
+    KIND,
+    MAX_ELEMENTS,
+    Kind,
+)
+from amr.formats.tidy_rules import Tags, untidy_tags
 
 _NEW_PAGE = b"<#page>"
-_PAGE, _REFUSED, _SILENT = (ELEMENTS[name] for name in (b"#page", b"#refused", b"#silent"))
-_NOT_A_TAG = grammar.MAX_ELEMENTS
+_PAGE, _REFUSED, _SILENT, _SILENT_IN_HTML = (
+    ELEMENTS[name] for name in (b"#page", b"#refused", b"#silent", b"#silent-in-html")
+)
+_NOT_A_TAG = MAX_ELEMENTS
 
 _ATTRIBUTES = rb"""(?:[\s/]*+[^\s/>][^\s/>=]*+
     (?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|(?!["'])[^\s>]*+)|(?!\s*+=)))*+[\s/]*+>"""
@@ -35,13 +43,6 @@ _MARKUP = re.compile(
 _ENTITY = re.compile(rb"(&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z0-9]{1,32}+);?)")
 
 
-class _Tags(NamedTuple):
-    start: Array
-    stop: Array
-    element: Array
-    closing: Array
-
-
 def tidy_texts(pages: list[bytes]) -> list[bytes | None]:
     """Each UTF-8 page's text, or None where the page is not tidy."""
     sources = [_with_plain_newlines(page) for page in pages]
@@ -49,7 +50,8 @@ def tidy_texts(pages: list[bytes]) -> list[bytes | None]:
     page_starts = list(accumulate((len(page) + len(_NEW_PAGE) for page in sources), initial=0))
     tags = _find_tags(source, page_starts)
     first_tags = tags.start.searchsorted(page_starts)
-    untidy = set(first_tags.searchsorted(_untidy_tags(source, tags, first_tags), "right") - 1)
+    faults = untidy_tags(np.frombuffer(source, np.uint8), tags, first_tags)
+    untidy = set((first_tags.searchsorted(faults, "right") - 1).tolist())
     texts = _text_between(source, tags, first_tags)
     return [None if n in untidy else _unescape(text) for n, text in enumerate(texts)]
 
@@ -69,13 +71,13 @@ def _short_names() -> tuple[Array, Array, Array]:
     """A hash table of the names that fit in seven bytes: element, name and name length."""
     elements, names, lengths = np.zeros(1 << 14, np.uint8), np.ones(256, np.uint64), np.zeros(256)
     for name, element in ELEMENTS.items():
-        if len(name) < 8 and grammar.KIND[element] not in (Kind.PAGE, Kind.REFUSED, Kind.SILENT):
+        if len(name) < 8 and KIND[element] >= Kind.IGNORED:
             names[element], lengths[element] = int.from_bytes(name, "little"), len(name)
             elements[_slot(names[element : element + 1])] = element
     return elements, names, lengths.astype(np.int64)
 
 
-def _find_tags(source: bytes, page_starts: list[int]) -> _Tags:
+def _find_tags(source: bytes, page_starts: list[int]) -> Tags:
     """Most tags plainly end at the next `>`. The doubtful ones are read by the standard's rules."""
     data = np.frombuffer(source, np.uint8)
     brackets = ((data | 2) == ord(">")).nonzero()[0]
@@ -105,13 +107,13 @@ def _find_tags(source: bytes, page_starts: list[int]) -> _Tags:
     quoted = start.searchsorted(quotes) - 1
     plain[quoted[quotes < last.take(quoted)]] = False
 
-    tags = _Tags(start, last + 1, element, closing)
+    tags = Tags(start, last + 1, element, closing)
     _settle(source, page_starts, tags, (~plain).nonzero()[0])
     real = (tags.element != _NOT_A_TAG).nonzero()[0]
-    return tags if len(real) == len(start) else _Tags(*(column.take(real) for column in tags))
+    return tags if len(real) == len(start) else Tags(*(column.take(real) for column in tags))
 
 
-def _settle(source: bytes, page_starts: list[int], tags: _Tags, doubtful: Array) -> None:
+def _settle(source: bytes, page_starts: list[int], tags: Tags, doubtful: Array) -> None:
     elements = dict(ELEMENTS)
     settled, stop = [], 0
     for start in tags.start.take(doubtful).tolist():
@@ -136,59 +138,28 @@ def _settle(source: bytes, page_starts: list[int], tags: _Tags, doubtful: Array)
 
 def _element_of(match: re.Match[bytes], elements: dict[bytes, int]) -> int:
     if name := match["name"]:
-        if len(elements) == grammar.MAX_ELEMENTS:
+        if len(elements) == MAX_ELEMENTS:
             return elements.get(name.lower(), _REFUSED)
         return elements.setdefault(name.lower(), len(elements))
     if match["text"] is not None:
         return _NOT_A_TAG
+    source, (start, stop) = match.string, match.span("body")
+    if start < 0:
+        return _SILENT if source.startswith(b"<!--", match.start()) else _SILENT_IN_HTML
+    if source.find(b"<", start, stop) < 0 and source[start - 2] != ord("/"):
+        return _SILENT
     body = match["body"]
     # After `<!--<script`, the next `</script>` does not end the script.
-    return _REFUSED if body and b"<!--" in body and b"<script" in body.lower() else _SILENT
+    return _REFUSED if b"<!--" in body and b"<script" in body.lower() else _SILENT_IN_HTML
 
 
-def _untidy_tags(source: bytes, tags: _Tags, first_tags: Array) -> Array:
-    data = np.frombuffer(source, np.uint8)
-    element, closing = tags.element.astype(np.intp), tags.closing
-    kind = grammar.KIND.take(element)
-    change = grammar.OPENING.take(element)
-    foreign = (kind >= Kind.SVG).nonzero()[0]
-    change[foreign[data.take(tags.stop.take(foreign) - 2) == ord("/")]] = 0
-    opens = (change != 0) & ~closing
-    change *= 1 - 2 * closing.view(np.int8)
-    change[first_tags[1:]] = -np.add.reduceat(change, first_tags)[:-1]
-    state = change.cumsum()
-
-    # Among the tags that leave the same depth, the latest start tag is the innermost element.
-    opens[first_tags] = True
-    by_depth = state.astype(np.uint8).argsort(kind="stable")
-    latest = np.maximum.accumulate(opens.take(by_depth) * np.arange(len(by_depth)))
-    inside = np.empty_like(tags.element)
-    inside[by_depth] = tags.element.take(by_depth.take(latest))
-
-    parent, closing = inside[:-1], closing[1:]
-    pair = grammar.KIND.take(parent).astype(np.intp) * len(Kind) + kind[1:]
-    misplaced = (state[:-1] | grammar.ALWAYS) & grammar.FORBIDDEN.take(pair) != 0
-    closing = closing & (kind[1:] != Kind.IGNORED)
-    mismatched = (parent != tags.element[1:]) | (change[1:] == 0)
-    wrong = (closing & mismatched) | (~closing & misplaced & (kind[1:] != Kind.PAGE))
-
-    # The parser moves text out of a table's frame.
-    frames = grammar.HOLDS_NO_TEXT.take(parent).nonzero()[0]
-    lengths = tags.start.take(frames + 1) - tags.stop.take(frames)
-    between = data.take(spread(tags.stop.take(frames), lengths))
-    moved = frames.repeat(lengths)[(between != 32) & (between != 10) & (between != 9)]
-    # A character cut in two by a tag would be whole again without it.
-    healed = ((data.take(tags.stop) & 0xC0) == 0x80).nonzero()[0]
-    return np.concatenate((wrong.nonzero()[0] + 1, moved, healed))
-
-
-def _text_between(source: bytes, tags: _Tags, first_tags: Array) -> list[bytes]:
+def _text_between(source: bytes, tags: Tags, first_tags: Array) -> list[bytes]:
     """A tag that ends a word leaves a space. One that might cut an entity in two leaves a NUL."""
     data = np.frombuffer(source, np.uint8).copy()
     start, stop, element = tags.start[1:], tags.stop[:-1].copy(), tags.element[:-1]
-    verbatim = (grammar.DROPS_FIRST_NEWLINE.take(element) & ~tags.closing[:-1]).nonzero()[0]
+    verbatim = (DROPS_FIRST_NEWLINE.take(element) & ~tags.closing[:-1]).nonzero()[0]
     stop[verbatim] += data.take(stop.take(verbatim)) == ord("\n")
-    gap = grammar.ENDS_A_WORD.take(element)
+    gap = ENDS_A_WORD.take(element)
     ampersands = (data == ord("&")).nonzero()[0]
     guarded = np.zeros(len(tags.start), bool)
     guarded[tags.start.searchsorted(ampersands)] = True

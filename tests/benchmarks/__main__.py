@@ -55,14 +55,15 @@ def pages(bench):
 
 
 def sloppy(bench):
-    folder, urls = corpora.sloppy_pages(), bench.folder / "urls"
-    with corpora.served(bench.folder, folder) as origin:
-        urls.write_text("".join(f"{origin}/{page.name}\n" for page in folder.iterdir()))
-        rivals = {
-            "amr": [*AMR, "wordcount", "-i", urls],
-            "hand-tuned script": [*WORDS, "tuned_script", urls],
-        }
-        bench.race("3,000 pages that are not well nested", rivals)
+    for flaw, work in ("slips", "are not well nested"), ("formula", "need a tree"):
+        folder, urls = corpora.marred_pages(flaw), bench.folder / "urls"
+        with corpora.served(bench.folder, folder) as origin:
+            urls.write_text("".join(f"{origin}/{page.name}\n" for page in folder.iterdir()))
+            rivals = {
+                "amr": [*AMR, "wordcount", "-i", urls],
+                "hand-tuned script": [*WORDS, "tuned_script", urls],
+            }
+            bench.race(f"3,000 pages that {work}", rivals)
 
 
 def small(bench):

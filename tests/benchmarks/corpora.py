@@ -65,11 +65,13 @@ def page_counts(path):
 
 
 @cached
-def sloppy_pages(path):
-    """A stray end tag in each, so that amr has to build their trees."""
+def marred_pages(path, flaw):
+    """With slips of the usual kinds; or with a formula, so that amr has to build their trees."""
     path.mkdir()
     for number, page in enumerate(pages()[:3000]):
-        (path / f"{number}.html").write_bytes(page.read_bytes() + b"</div>")
+        sloppy = page.read_bytes().replace(b"</li>", b"").replace(b"</p>", b"") + b"</div>"
+        formula = page.read_bytes() + b"<math></math>"
+        (path / f"{number}.html").write_bytes(sloppy if flaw == "slips" else formula)
 
 
 @cached

@@ -11,7 +11,8 @@ from tests.support import plain
 ELEMENTS = (  # noqa: SIM905
     "a a b span span em p p div div li ul dl dd dt h1 h2 pre table tr td tbody caption colgroup "
     "form button label select option optgroup title textarea script style noscript iframe svg g "
-    "body head html blockquote x-card DIV object template ruby rt nobr section font address"
+    "body head html blockquote x-card DIV object template ruby rt nobr section font address "
+    "dialog desc path th thead i"
 ).split()
 FRAMES = {"table": "tr tbody caption", "tbody": "tr", "tr": "td", "select": "option", "svg": "g"}
 ATTRIBUTES = [""] * 12 + [
@@ -26,18 +27,18 @@ ODDITIES = [
 ]
 
 
-def soup(chance, depth, parent=""):
-    """Mostly well nested, so that many pages are tidy or one slip away from it."""
+def soup(chance, depth, slips, names, parent=""):
+    """Partly well nested, so that many pages are tidy or one slip away from it."""
     pieces = []
     for _ in range(chance.randint(0, 3)):
         roll = chance.random()
         framed = parent in FRAMES and chance.random() < 0.9
-        name = chance.choice(FRAMES[parent].split() if framed else ELEMENTS)
+        name = chance.choice(FRAMES[parent].split() if framed else names)
         if framed or (roll < 0.5 and depth):
-            end = f"</{name}>" if chance.random() < 0.98 else ""
-            inner = soup(chance, max(depth - 1, 0), name)
+            end = f"</{name}>" if chance.random() > slips else ""
+            inner = soup(chance, max(depth - 1, 0), slips, names, name)
             pieces.append(f"<{name}{chance.choice(ATTRIBUTES)}>{inner}{end}")
-        elif roll > 0.99:
+        elif roll > 1 - slips:
             pieces.append(f"</{name}>")
         else:
             pieces.append(chance.choice(ODDITIES if roll > 0.92 else TEXT))
@@ -45,10 +46,16 @@ def soup(chance, depth, parent=""):
     return "".join(pieces)
 
 
+def any_soup(chance):
+    names = chance.sample(ELEMENTS, chance.choice([3, 5, 8, len(ELEMENTS)]))  # few, so they meet
+    page = soup(chance, chance.randint(1, 5), chance.choice([0.02, 0.3]), names)
+    return page + soup(chance, 2, 0, names) * chance.randrange(2)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_both_readers_give_the_plain_words_of_tag_soup(seed):
     chance = random.Random(seed)
-    pages = [soup(chance, chance.randint(1, 5)) for _ in range(2000)]
+    pages = [any_soup(chance) for _ in range(2000)]
     texts = [
         t for n in range(0, 2000, 50) for t in tidy_texts([p.encode() for p in pages[n : n + 50]])
     ]
@@ -58,6 +65,19 @@ def test_both_readers_give_the_plain_words_of_tag_soup(seed):
         for text in [page_text(page)] + ([] if tidy is None else [tidy.decode()]):
             assert text.split() == expected.split(), page
             assert amr.words(text, ngram=2) == amr.words(expected, ngram=2), page
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<ul><li>a<li>b</ul> <p>c<p>d</div> e",
+        "<table><tr><td><font>a<td>b<!-- c --></table>d",
+        "<select><option>a<option>b</select><b>c<i>d</b>e</i>",
+        "<svg><title>a</title><style>b</style><path/></svg><x-y>c<span>d</span></x-y>e",
+    ],
+)
+def test_common_slips_need_no_tree(page):
+    assert tidy_texts([page.encode()])[0].decode().split() == plain.page_text(page).split()
 
 
 def test_arbitrary_bytes_never_break_the_tidy_reader():
