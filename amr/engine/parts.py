@@ -6,16 +6,20 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import accumulate, chain, islice
+from functools import reduce
+from itertools import accumulate, islice
+from operator import iadd
 from sys import getsizeof
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from amr.checks import MIB
 from amr.engine.order import Point, point_between
+from amr.packed import Packed
 
 if TYPE_CHECKING:
     from amr.engine.task import Task
 
+T = TypeVar("T")
 Origin = tuple[int, Any]
 """An input's number, and a record's position in it or None."""
 
@@ -73,7 +77,7 @@ def _concatenate(chunks: list[Chunk]) -> Chunk:
         place = bisect_right(starts, index) - 1
         return chunks[place].locate(index - starts[place])
 
-    return Chunk(list(chain.from_iterable(chunk.records for chunk in chunks)), locate)
+    return Chunk(concatenated(chunk.records for chunk in chunks), locate)
 
 
 @dataclass(slots=True)
@@ -178,6 +182,8 @@ def weigh(value: Any, depth: int = 4) -> int:
 
 def weigh_one(values: Sequence[Any], depth: int = 4) -> int:
     """The weight of a typical one of these values."""
+    if isinstance(values, Packed):
+        return values.weight // max(len(values), 1)
     sample = values[:: len(values) // 3 + 1]
     return sum(weigh(value, depth) for value in sample) // len(sample) if sample else 0
 
@@ -190,3 +196,24 @@ def in_lists(values: Iterable[Any]) -> Iterator[list[Any]]:
         if len(some) < count:
             return
         count = max(1, min(CHUNK_RECORDS, CHUNK_BYTES // weigh_one(some)))
+
+
+def helpings(pieces: Iterable[T], weight_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """Neighbouring pieces, just over `most` bytes of them at a time."""
+    held: list[T] = []
+    weight = 0
+    for piece in pieces:
+        held.append(piece)
+        if (weight := weight + weight_of(piece)) > most:
+            yield held
+            held, weight = [], 0
+    if held:
+        yield held
+
+
+def weigh_all(values: Sequence[Any]) -> int:
+    return len(values) * weigh_one(values)
+
+
+def concatenated(lists: Iterable[Iterable[T]]) -> list[T]:
+    return reduce(iadd, lists, [])

@@ -12,7 +12,6 @@ from typing_extensions import TypeVar
 
 from amr import checks
 from amr.engine.reducers import by_key
-from amr.engine.reducers.ranking import MostCommon
 from amr.engine.reducers.sorting import Sort
 from amr.engine.reducers.whole import Reduce, Top
 from amr.flow import adapters
@@ -183,8 +182,9 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
     def top(self, n: int, key: Callable[[T_co], Any] | None = None) -> Flow[T_co, ListResult[T_co]]:
         """The `n` largest, largest first. Straight after `frequencies`, the most common."""
         checks.whole_number("n", n, 0)
-        by_count = self._plan.shape == "counter" and key is None
-        reducer = MostCommon(n) if by_count else Top(n, keyed=key is not None)
+        if self._plan.shape == "counter" and key is None:
+            return Flow(self._plan.most_common(n))
+        reducer = Top(n, keyed=key is not None)
         return Flow(replace(self._with_keys("top", key).shuffle(reducer), live=self._plan.live))
 
     def reduce(self: Flow[U], function: Callable[[U, U], U]) -> Runnable[U]:

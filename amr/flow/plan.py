@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from amr.engine.reducers.base import Collect, Reducer
-from amr.engine.reducers.by_key import Frequencies, Join, Sum
-from amr.engine.reducers.ranking import Rank
+from amr.engine.reducers.by_key import Frequencies, Join
+from amr.engine.reducers.ranking import MostCommon, Rank
 from amr.engine.stage import Await, Branch, Source, Stage
 from amr.engine.task import Step
 from amr.flow.locations import Locations
 from amr.flow.reading import Format, Load, Words
-from amr.flow.word_count import CountChunks, Texts
+from amr.flow.word_count import CountChunks, CountNgrams, Leaders, RankWords, SumWords, Texts
 
 Shape = Literal["list", "counter", "dict", "value"]
 
@@ -25,6 +25,8 @@ class Plan:
     """What awaiting it gives."""
     live: Stage | None = None
     """The one shuffle whose blocks, at any moment, give a meaningful result so far."""
+    tallied: bool = False
+    """Whether its records come as tallies of words, in alphabetical order."""
 
     @classmethod
     def of(cls, source: Source) -> Plan:
@@ -42,18 +44,29 @@ class Plan:
     def frequencies(self) -> Plan:
         last_steps = {_last_words(branch) for branch in self.branches}
         words = last_steps.pop() if len(last_steps) == 1 else None
-        if words is None or words.tokenizer.ngram > 1 or words.tokenizer.name == "ja":
+        if words is None or words.tokenizer.name == "ja":
             return self.shuffle(Frequencies(), "counter", live=True)
-        texts = Texts(words.tokenizer)
-        branches = tuple(Branch(b.source, (*b.steps[:-1], texts)) for b in self.branches)
-        chunks = Plan(branches).shuffle(CountChunks(words.tokenizer), live=True)
-        return replace(chunks.shuffle(Sum(), "counter"), live=chunks.live)
+        tokenizer = words.tokenizer
+        step = Texts(tokenizer)
+        texts = Plan(tuple(Branch(b.source, (*b.steps[:-1], step)) for b in self.branches))
+        if tokenizer.ngram > 1:
+            counts = totals = texts.shuffle(CountNgrams(tokenizer=tokenizer), live=True)
+        else:
+            counts = texts.shuffle(CountChunks(tokenizer), live=True)
+            totals = counts.shuffle(SumWords())
+        return Plan(totals.branches, "counter", counts.live, tallied=True)
+
+    def most_common(self, count: int) -> Plan:
+        candidates = self.then(Leaders(count)) if self.tallied else self
+        return replace(candidates.shuffle(MostCommon(count)), live=self.live)
 
     def join(self, right: Plan) -> Plan:
         return Plan(right.branches + self.branches).shuffle(Join(len(right.branches)))
 
     def finished(self) -> Stage:
-        return (self.shuffle(Rank()) if self.shape == "counter" else self)._stage(Collect())
+        if self.shape == "counter":
+            return self.shuffle(RankWords() if self.tallied else Rank())._stage(Collect())
+        return self._stage(Collect())
 
     def _stage(self, reducer: Reducer) -> Stage:
         return Stage(tuple(map(_with_reader, self.branches)), reducer)

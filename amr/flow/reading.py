@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,14 +16,13 @@ from amr.errors import InputError, UsageError
 from amr.flow import pieces
 from amr.flow.document import Document, Raw
 from amr.flow.pieces import Range, Text
-from amr.formats import framing, html
+from amr.formats import framing, html, worth_numpy
 from amr.formats.framing import Layout
 from amr.formats.words import Tokenizer, slices
 from amr.report import brief
 from amr.sources.blobs import InMemory
 
 _PAGES_AT_ONCE = MIB
-_WORTH_NUMPY = 256 * KIB
 
 
 class Format:
@@ -204,7 +202,7 @@ class Words(Format):
         return framing.Lines() if self.tokenizer.name == "ja" else framing.Spaced()
 
     def page_texts(self, pages: list[bytes]) -> Sequence[bytes | None]:
-        if sum(map(len, pages)) < _WORTH_NUMPY and "numpy" not in sys.modules:
+        if not worth_numpy(sum(map(len, pages)) // 2):
             return super().page_texts(pages)
         from amr.formats.tidy_html import tidy_texts
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from amr.checks import MIB
 from amr.engine.blocks import Block
-from amr.engine.parts import Chunk, Origin
+from amr.engine.parts import Chunk, Origin, helpings
 from amr.engine.reducers.base import Reducer
+from amr.engine.reducers.sorting import Sort
 from amr.engine.task import Task
 from amr.flow.pieces import Text
 from amr.flow.reading import Words, joined
+from amr.formats import worth_numpy
+from amr.formats.tally import Tally, by_count, by_word
 from amr.formats.word_count import ChunkCounts
 from amr.formats.words import Tokenizer
 
@@ -31,7 +37,7 @@ class Texts(Words):
 
 @dataclass(frozen=True)
 class CountChunks(Reducer):
-    """Yields (word, count) pairs for `Sum`, so it may let go of partial counts at any time."""
+    """Yields tallies for `SumWords`, so it may let go of partial counts at any time."""
 
     tokenizer: Tokenizer
     commutes = True
@@ -62,7 +68,7 @@ class CountChunks(Reducer):
         among = max(1, min(workers // partitions, size // MIB))
         return [(number, among) for number in range(among)]
 
-    def finish(self, blocks: Sequence[Block], share: Any, task: Task) -> Iterator[list[Any]]:
+    def finish(self, blocks: Sequence[Block], share: Any, task: Task) -> Iterator[Tally]:
         number, among = share
         for counts in self._loaded(blocks, task):
             mine = ChunkCounts(self.tokenizer)
@@ -86,3 +92,70 @@ class CountChunks(Reducer):
 
 def _add(counts: ChunkCounts, record: Any) -> None:
     (counts.add_text if isinstance(record, bytes) else counts.add_plain_data)(record)
+
+
+@dataclass(frozen=True)
+class _SortTallies(Sort):
+    keyed: bool = False
+
+    page_weight = MIB
+    chunk_rows = 8192
+
+    def name_of(self, record: Any) -> Any:
+        return record[0]
+
+
+class SumWords(_SortTallies):
+    """By sorting, which also puts words in the order that ties are ranked in."""
+
+    commutes = unique_keys = merges_in_a_tree = True
+    merge_at = 16
+
+    @property
+    def key(self) -> Callable[[Any], Any]:
+        return itemgetter(0)
+
+    def sorted(self, lists: list[Tally]) -> Tally:
+        return by_word(lists)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountNgrams(SumWords):
+    tokenizer: Tokenizer
+
+    def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
+        texts, most = (text for chunk in chunks for text in chunk.records), task.memory // 12
+        tallies = (t for some in helpings(texts, len, most) for t in self._tallies(some, most))
+        return super().combine((Chunk(tally, lambda _: (0, None)) for tally in tallies), task)
+
+    def _tallies(self, texts: list[bytes], most: int) -> Iterable[Tally]:
+        if worth_numpy(sum(map(len, texts))):
+            from amr.formats.ngrams import ngram_tallies
+
+            return ngram_tallies(self.tokenizer, texts, most)
+        return [Tally.of(Counter(chain.from_iterable(self.tokenizer.word_lists(texts))).items())]
+
+
+class RankWords(_SortTallies):
+    """It is stable, and so needs to look only at the counts of what `SumWords` yields."""
+
+    @property
+    def key(self) -> Callable[[Any], Any]:
+        return lambda pair: -pair[1]
+
+    def sorted(self, lists: list[Tally]) -> Tally:
+        return by_count(lists)
+
+
+@dataclass(frozen=True)
+class Leaders:
+    """Of each tally, only the words that could be among the most common."""
+
+    count: int
+
+    builtin = True
+
+    def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
+        for records, locate in chunks:
+            assert isinstance(records, Tally)
+            yield Chunk(by_count([records])[: self.count], locate)

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from amr.errors import UsageError
+from amr.formats.tally import Tally
 from amr.report import brief
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
@@ -65,6 +66,8 @@ class PlainTabs(Encoder):
     """For `cut`, `sort` and `awk`: no header and no quoting."""
 
     def encode(self, records: Sequence[Any]) -> bytes:
+        if isinstance(records, Tally):  # no word holds a tab
+            return records.text.replace(b"%", b"%%").replace(b"\n", b"\t%d\n") % (*records.counts,)
         width = len(self.columns or ())
         line = "\t".join(["%s"] * width) + "\n"
         cells = tuple(chain.from_iterable(records))

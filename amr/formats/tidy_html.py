@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from amr.formats.arrays import GOLDEN, Array, spread, windows
+from amr.formats.arrays import CELL, GOLDEN, Array, gather, spread, windows
 from amr.formats.html_elements import (
     DROPS_FIRST_NEWLINE,
     ELEMENTS,
@@ -46,7 +46,7 @@ _ENTITY = re.compile(rb"(&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z0-9]{1,32}+);?)"
 def tidy_texts(pages: list[bytes]) -> list[bytes | None]:
     """Each UTF-8 page's text, or None where the page is not tidy."""
     sources = [_with_plain_newlines(page) for page in pages]
-    source = _NEW_PAGE.join([b"", *sources, b" " * 16])
+    source = _NEW_PAGE.join([b"", *sources, b" " * CELL])
     page_starts = list(accumulate((len(page) + len(_NEW_PAGE) for page in sources), initial=0))
     tags = _find_tags(source, page_starts)
     first_tags = tags.start.searchsorted(page_starts)
@@ -166,12 +166,8 @@ def _text_between(source: bytes, tags: Tags, first_tags: Array) -> list[bytes]:
     data[stop - 1] = gap.view(np.uint8) << 5
     stop -= gap | guarded[:-1]
 
-    lengths = np.empty(2 * len(stop), np.intp)
-    lengths[0::2], lengths[1::2] = stop - tags.start[:-1], start - stop
-    is_text = np.zeros(len(lengths), bool)
-    is_text[1::2] = True
-    text = data[: start[-1]][is_text.repeat(lengths)].tobytes()
-    sizes = np.add.reduceat(lengths[1::2], first_tags[:-1]).tolist()
+    text = gather(data, stop, start - stop).tobytes()
+    sizes = np.add.reduceat(start - stop, first_tags[:-1]).tolist()
     return [text[a:b] for a, b in pairwise(accumulate(sizes, initial=0))]
 
 

@@ -9,13 +9,15 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from amr.checks import KIB, MIB
-from amr.formats.words import WORTH_NUMPY, Tokenizer, slices
+from amr.formats import worth_numpy
+from amr.formats.tally import Tally
+from amr.formats.words import Tokenizer, slices
 
 if TYPE_CHECKING:
     from amr.formats.arrays import Array
-    from amr.formats.word_scan import Tally
+    from amr.formats.word_scan import Rows
 
-    Counts = tuple[dict[int, Tally], dict[bytes, int]]
+    Counts = tuple[dict[int, Rows], dict[bytes, int]]
 
 _SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
 _SORT = 8 * MIB
@@ -31,7 +33,7 @@ class ChunkCounts:
         self._unscanned_size = 0
         self._unsorted: defaultdict[int, list[Array]] = defaultdict(list)
         self._scanned = self._sorted = 0
-        self.packed: defaultdict[int, list[Tally]] = defaultdict(list)
+        self.packed: defaultdict[int, list[Rows]] = defaultdict(list)
         self.loose: Counter[bytes] = Counter()
         self._loose_size = 0
 
@@ -58,10 +60,10 @@ class ChunkCounts:
     def add_plain_data(self, data: tuple[dict[int, tuple[bytes, bytes]], dict[bytes, int]]) -> None:
         from numpy import frombuffer
 
-        from amr.formats.word_scan import Tally
+        from amr.formats.word_scan import Rows
 
         packed = {
-            width: Tally(frombuffer(rows, "u8").reshape(-1, width // 8), frombuffer(counts, "<i8"))
+            width: Rows(frombuffer(rows, "u8").reshape(-1, width // 8), frombuffer(counts, "<i8"))
             for width, (rows, counts) in data[0].items()
         }
         self.add_counts((packed, data[1]))
@@ -101,7 +103,7 @@ class ChunkCounts:
                     share[width] = word_scan.select(tally, mine)
         return shares
 
-    def word_counts(self) -> Iterator[list[tuple[str, int]]]:
+    def word_counts(self) -> Iterator[Tally]:
         """Words with counts. A word that several chunks hold may come more than once."""
         packed, loose = self.merged()
         for tally in packed.values():
@@ -115,28 +117,29 @@ class ChunkCounts:
                 loose[chunk] = loose.get(chunk, 0) + count
         chunks = iter(loose.items())
         while some := dict(islice(chunks, _WORDS_AT_ONCE)):
-            yield list(self._tokenizer.count_words(some))
+            yield Tally.of(self._tokenizer.count_words(some))
 
-    def _ascii_words(self, tally: Tally) -> Iterator[list[tuple[str, int]]]:
-        from amr.formats import word_scan
+    def _ascii_words(self, tally: Rows) -> Iterator[Tally]:
+        from amr.formats import tally_arrays, word_scan
 
         tokenizer = self._tokenizer
         if not tokenizer.keep_case:
-            tally = word_scan.merge([tally._replace(rows=word_scan.lower_ascii(tally.rows))])
+            tally = tally._replace(rows=word_scan.lower_ascii(tally.rows))
         if tokenizer.name == "unicode":
             letters = tally.rows.view("u1")
             alphanumeric = ((letters != ord("_")) & (letters != 0)).view("u8")
             tally = word_scan.select(tally, word_scan.either(alphanumeric) != 0)
         for start in range(0, len(tally.rows), _WORDS_AT_ONCE):
-            some = slice(start, start + _WORDS_AT_ONCE)
-            words = b"\n".join(word_scan.unpack(tally.rows[some])).decode().split("\n")
-            pairs = list(zip(words, tally.counts[some].tolist(), strict=True))
-            yield [p for p in pairs if tokenizer.keeps(p[0])] if tokenizer.filters else pairs
+            rows, counts = (column[start : start + _WORDS_AT_ONCE] for column in tally)
+            if tokenizer.filters:
+                kept = list(map(tokenizer.keeps, map(bytes.decode, word_scan.unpack(rows))))
+                rows, counts = rows.compress(kept, axis=0), counts.compress(kept)
+            yield tally_arrays.from_rows(rows, counts)
 
     def _scan(self) -> None:
         pieces, size = self._unscanned, self._unscanned_size
         self._unscanned, self._unscanned_size = [], 0
-        few = not size or self._scanned + size < WORTH_NUMPY
+        few = not size or not worth_numpy(self._scanned + size)
         if few or not self._tokenizer.can_scan(pieces):
             self._add_loose(b" ".join(pieces).split())
             return

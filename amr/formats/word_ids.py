@@ -26,16 +26,21 @@ class Vocabulary:
 
     def spell(self, texts: list[bytes], gaps: bool) -> list[str]:
         """The texts' words in a row; with `gaps`, there is "" between one text and the next."""
-        numbers, ends = self.number(texts)
-        numbers = np.insert(numbers, ends[:-1], 0) if gaps else numbers
+        numbers = self.with_gaps(texts) if gaps else self.number(texts)[0]
         words: list[str] = np.array(self.words, object).take(numbers).tolist()
         return words
+
+    def with_gaps(self, texts: list[bytes]) -> Array:
+        numbers, ends = self.number(texts)
+        return np.insert(numbers, ends[:-1], 0)
 
     def number(self, texts: list[bytes]) -> tuple[Array, Array]:
         """The words of all the texts in a row, and where each text's words end."""
         tokenizer = self._tokenizer
         if tokenizer.ngram > 1 or not tokenizer.can_scan(texts):
-            each = [self._of(chain.from_iterable(tokenizer.word_lists([text]))) for text in texts]
+            each = [
+                self.numbers_of(chain.from_iterable(tokenizer.word_lists([text]))) for text in texts
+            ]
             return np.concatenate(each), np.cumsum(list(map(len, each)))
         text = b" ".join([b"", *texts, word_scan.PADDING])
         starts, lengths = word_scan.chunk_spans(text, tokenizer.name == "unicode")
@@ -67,11 +72,11 @@ class Vocabulary:
         segments = b"\n".join(compress(chunks, plain.tolist())).decode().split()
         if tokenizer.name == "unicode" and not tokenizer.filters:
             simple = segments if tokenizer.keep_case else list(map(str.lower, segments))
-            numbers = self._of(simple) * np.fromiter(
+            numbers = self.numbers_of(simple) * np.fromiter(
                 map(bool, map(str.strip, simple, repeat("_"))), bool
             )
         else:
-            numbers = self._of(map(tokenizer.word_of, segments))
+            numbers = self.numbers_of(map(tokenizer.word_of, segments))
         owners = plain.nonzero()[0]
 
         others = list(compress(chunks, (~plain).tolist()))
@@ -82,11 +87,11 @@ class Vocabulary:
             lists = [list(tokenizer.segments(chunk)) for chunk in others]
             segments = list(chain.from_iterable(lists))
             places = np.arange(len(lists)).repeat(list(map(len, lists)) or 0)
-        numbers = np.concatenate((numbers, self._of(map(tokenizer.known_words, segments))))
+        numbers = np.concatenate((numbers, self.numbers_of(map(tokenizer.known_words, segments))))
         owners = np.concatenate((owners, (~plain).nonzero()[0].take(places))).compress(numbers != 0)
         firsts = np.zeros(len(chunks), np.intp)
         firsts[owners[::-1]] = np.arange(len(owners))[::-1]  # the last write wins
         return numbers.compress(numbers != 0), firsts, np.bincount(owners, minlength=len(chunks))
 
-    def _of(self, words: Iterable[str]) -> Array:
+    def numbers_of(self, words: Iterable[str]) -> Array:
         return np.fromiter(map(self._numbers.__getitem__, words), np.int32)

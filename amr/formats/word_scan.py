@@ -30,7 +30,7 @@ _BEFORE, _AFTER = _table(_LETTERS + _OTHER, _DIGITS + _OTHER), _table(_LETTERS, 
 _JOINS = _table(b".':", b".',;")
 
 
-class Tally(NamedTuple):
+class Rows(NamedTuple):
     """Chunks of one width, zero-padded, a row each. Rarely, equal rows are left unmerged."""
 
     rows: Array
@@ -108,7 +108,7 @@ def group_rows(rows: Array) -> tuple[Array, Array, Array]:
     return order, firsts, ordered.take(firsts, axis=0)
 
 
-def count_rows(pieces: list[Array]) -> Tally:
+def count_rows(pieces: list[Array]) -> Rows:
     rows = np.concatenate(pieces)
     if rows.shape[1] == 1:
         flat = rows.ravel()
@@ -117,17 +117,17 @@ def count_rows(pieces: list[Array]) -> Tally:
         distinct = rows.take(firsts, axis=0)
     else:
         _, firsts, distinct = group_rows(rows)
-    return Tally(distinct, np.diff(firsts, append=len(rows)))
+    return Rows(distinct, np.diff(firsts, append=len(rows)))
 
 
-def merge(tallies: list[Tally]) -> Tally:
+def merge(tallies: list[Rows]) -> Rows:
     order, firsts, distinct = group_rows(np.concatenate([tally.rows for tally in tallies]))
     counts = np.concatenate([tally.counts for tally in tallies]).take(order)
-    return Tally(distinct, np.add.reduceat(counts, firsts))
+    return Rows(distinct, np.add.reduceat(counts, firsts))
 
 
-def select(tally: Tally, chosen: Array) -> Tally:
-    return Tally(tally.rows.compress(chosen, axis=0), tally.counts.compress(chosen))
+def select(tally: Rows, chosen: Array) -> Rows:
+    return Rows(tally.rows.compress(chosen, axis=0), tally.counts.compress(chosen))
 
 
 def either(rows: Array) -> Array:

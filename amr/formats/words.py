@@ -14,11 +14,10 @@ from typing import Literal, TypedDict, Unpack
 
 from amr import checks
 from amr.errors import missing_extra
+from amr.formats import worth_numpy
 
 TOKENIZERS = ("unicode", "whitespace", "ja")
-BLANK_LINE = re.compile(rb"(?:\n|\r(?!\n))[ \t\f\v]*+[\r\n]")
-WORTH_NUMPY = 128 * checks.KIB  # below this, importing it costs more than it saves
-
+BLANK_LINE = re.compile(rb"[\r\n](?<!\r(?=\n))[ \t\f\v]*+[\r\n]")
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian and Indic scripts
 _HAS_LETTER_OR_DIGIT = re.compile(r"[^\W_]").search
 _WHITESPACE = re.compile(rb"\s")
@@ -78,9 +77,9 @@ class Tokenizer:
         return list(chain.from_iterable(self.word_lists([text.encode(errors="replace")])))
 
     def word_lists(self, blocks: Iterable[bytes]) -> Iterator[list[str]]:
-        """One document's words, a slice at a time, from UTF-8 blocks that cut no word."""
+        """Words, a slice at a time, from UTF-8 blocks that cut no word or n-gram."""
         carried: list[str] = []
-        for texts in self._helpings(blocks):
+        for texts in self.helpings(blocks):
             found = self._split(texts)
             if self.ngram == 1:
                 yield found
@@ -142,10 +141,11 @@ class Tokenizer:
     def keeps(self, word: str) -> bool:
         return len(word) >= self.min_length and word.lower() not in self.stopwords
 
-    def _helpings(self, blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
+    def helpings(self, blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
         """For n-grams, each text but a helping's last ends a paragraph."""
+        texts: list[bytes] = []
+        size = 0
         for block in blocks:
-            texts, size = [], 0
             for paragraph in BLANK_LINE.split(block) if self.ngram > 1 else [block]:
                 for piece in slices(paragraph, _SLICE, whole_lines=self.name == "ja"):
                     texts.append(piece)
@@ -154,11 +154,11 @@ class Tokenizer:
                         texts, size = [], 0
                 if not texts:
                     texts.append(b"")  # what was just yielded ended its paragraph
-            yield [*texts, b""]
+        yield [*texts, b""]
 
     def _split(self, texts: list[bytes]) -> list[str]:
         """For n-grams, with "" between texts."""
-        if sum(map(len, texts)) >= WORTH_NUMPY and self.can_scan(texts):
+        if worth_numpy(sum(map(len, texts))) and self.can_scan(texts):
             from amr.formats.word_ids import Vocabulary
 
             return Vocabulary(replace(self, ngram=1)).spell(texts, gaps=self.ngram > 1)

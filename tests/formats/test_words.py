@@ -20,7 +20,7 @@ texts = st.lists(st.sampled_from(AWKWARD), max_size=25).map("".join) | st.text(m
 
 def counted(text, numpy, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(word_count, "WORTH_NUMPY", 0 if numpy else 1 << 60)
+        patch.setattr("amr.formats._WORTH_NUMPY", 0 if numpy else 1 << 60)
         counts = word_count.ChunkCounts(Tokenizer.from_options(**options))
         counts.add_text(text.encode())
         totals = Counter()
@@ -89,7 +89,7 @@ def test_ngrams_are_those_of_each_paragraph_however_it_is_sliced(text, n, size, 
     expected = [" ".join(run[at : at + n]) for run in runs for at in range(len(run) - n + 1)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("amr.formats.words._SLICE", size)
-        patch.setattr("amr.formats.words.WORTH_NUMPY", worth_numpy)
+        patch.setattr("amr.formats._WORTH_NUMPY", worth_numpy)
         assert amr.words(text, ngram=n) == expected
 
 

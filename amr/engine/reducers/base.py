@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar
 
 from amr.engine.blocks import Block
 from amr.engine.parts import Chunk, Part, in_lists, regroup
 from amr.engine.task import Assignment, Program, Task
+from amr.packed import Packed
 from amr.workers.pickling import PackedError
 from amr.workers.protocol import Cursor
 
@@ -103,7 +105,8 @@ class Collect(Reducer):
     """Records as they are, on their way to the caller."""
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
-        block = task.block(some for chunk in chunks for some in in_lists(chunk.records))
+        lists = ([rows] if isinstance(rows, Packed) else in_lists(rows) for rows, _ in chunks)
+        block = task.block(chain.from_iterable(lists))
         if block.size:
             yield 0, block
 

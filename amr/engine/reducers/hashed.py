@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, repeat
-from operator import mod
+from itertools import groupby, islice, repeat
+from operator import attrgetter, mod
 from typing import Any, NamedTuple
 
 from amr.checks import MIB
 from amr.engine.blocks import Block, write_block
 from amr.engine.keys import checked_pairs, stable_hashes
-from amr.engine.parts import Chunk, in_lists, weigh_one
+from amr.engine.parts import Chunk, concatenated, helpings, in_lists, weigh_all, weigh_one
 from amr.engine.reducers.base import EXPANSION, Reducer
 from amr.engine.task import Task
 
@@ -39,7 +39,8 @@ class Hashed(Reducer):
 
     def columns(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[list[Any], list[Any]]]:
         """What a batch sends on, in helpings that fit in memory. By default, every pair."""
-        return _helpings(checked_pairs(chunks, task), task.memory // 4)
+        pieces = (Columns(keys, values, 0) for keys, values in checked_pairs(chunks, task))
+        return ((keys, values) for keys, values, _ in _regrouped(pieces, task.memory // 4))
 
     def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
         """Take one piece into a bucket's table."""
@@ -141,22 +142,11 @@ def _scatter(keys: list[Any], values: list[Any], branch: int, count: int) -> lis
     return [(k, v, branch) if k else None for k, v in zip(*scattered, strict=True)]
 
 
-def _helpings(
-    pairs: Iterable[tuple[list[Any], list[Any]]], most: int
-) -> Iterator[tuple[list[Any], list[Any]]]:
-    columns = (Columns(keys, values, 0) for keys, values in pairs)
-    return ((keys, values) for keys, values, _ in _regrouped(columns, most))
-
-
 def _regrouped(pieces: Iterable[Columns], most: int) -> Iterator[Columns]:
-    held, weight = Columns([], [], 0), 0
-    for keys, values, branch in pieces:
-        if weight > most or branch != held.branch:
-            if held.keys:
-                yield held
-            held, weight = Columns([], [], branch), 0
-        held.keys.extend(keys)
-        held.values.extend(values)
-        weight += len(keys) * (weigh_one(keys) + weigh_one(values) + 32)
-    if held.keys:
-        yield held
+    def weight_of(piece: Columns) -> int:
+        return weigh_all(piece.keys) + weigh_all(piece.values) + 32 * len(piece.keys)
+
+    for branch, same in groupby(pieces, attrgetter("branch")):
+        for some in helpings(same, weight_of, most):
+            keys, values, _ = zip(*some, strict=True)
+            yield Columns(concatenated(keys), concatenated(values), branch)

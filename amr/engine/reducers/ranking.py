@@ -7,14 +7,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import repeat
 from operator import itemgetter, neg
 from typing import Any
 
 from amr.engine.blocks import Block
 from amr.engine.keys import column
-from amr.engine.parts import Chunk, in_lists
-from amr.engine.reducers.sorting import Share, Sort, helpings
+from amr.engine.parts import Chunk, concatenated, in_lists
+from amr.engine.reducers.sorting import Rows, Share, Sort, lists_within
 from amr.engine.reducers.whole import Top
 from amr.engine.task import Task
 
@@ -59,21 +59,21 @@ class Rank(Sort):
     merge_at = None
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
-        for pairs in helpings(chunks, task.memory // 3):
+        for pairs in map(concatenated, lists_within(chunks, task.memory // 3)):
             rows: list[Any] = []
             for count, keys in _tied(pairs):
                 rows += zip(repeat(-count), keys)
             yield 0, self.write_run([rows], task, label=_shape(column(pairs, 0)))
 
-    def finish(self, blocks: Sequence[Block], share: Share, task: Task) -> Iterator[list[Any]]:
+    def finish(self, blocks: Sequence[Block], share: Share, task: Task) -> Iterator[Rows]:
         shapes = {run.load(len(run) - 1) for run in blocks}
         if len(shapes) == 1 and all(shapes):
             yield from super().finish(blocks, share, task)
         elif share.number == 0:
             pages = (run.load(page) for run in blocks for page in range(len(run) - 2))
-            yield from in_lists(ranked(self.records(list(chain.from_iterable(pages)))))
+            yield from in_lists(ranked(self.records(concatenated(pages))))
 
-    def records(self, rows: list[Any]) -> list[Any]:
+    def records(self, rows: Rows) -> list[Any]:
         return list(zip(map(_COUNT, rows), map(neg, map(_KEY, rows)), strict=True))
 
 
