@@ -8,11 +8,11 @@ import click
 
 from amr.cli import options, running
 from amr.cli.showing import Display
-from amr.engine.reducers.by_key import Sum
 from amr.errors import JobError
 from amr.flow.flow import Flow
 from amr.flow.grouping import FOUND, Grouping, not_found
-from amr.formats.fields import as_number
+from amr.flow.tallies import SumTallies
+from amr.formats.fields import as_number, keys_in
 from amr.report import Report
 
 
@@ -40,9 +40,7 @@ def command(keys: tuple[str, ...], summed: str | None, **values: Any) -> int:
       amr count --key keyword --key week --key region --sum hits logs/
     """
     grouping = Grouping(tuple(dict.fromkeys(keys)), summed)
-    totals: Flow[Any] = Flow(
-        options.documents(values)._plan.then(grouping).shuffle(Sum(), "counter")
-    )
+    totals: Flow[Any] = Flow(options.documents(values)._plan.then(grouping).totals(SumTallies()))
     total_name = summed or "count"
     while total_name in keys:
         total_name = f"total_{total_name}"
@@ -52,9 +50,8 @@ def command(keys: tuple[str, ...], summed: str | None, **values: Any) -> int:
 
 
 def _as_rows(grouping: Grouping, pairs: Sequence[Any]) -> Sequence[Any]:
-    if grouping.summed:
-        pairs = [(key, as_number(units)) for key, units in pairs]
-    return pairs if len(grouping.keys) == 1 else [(*key, total) for key, total in pairs]
+    number = as_number if grouping.summed else int
+    return [(*keys_in(line), number(total)) for line, total in pairs]
 
 
 def _check_fields(grouping: Grouping, report: Report) -> None:

@@ -14,6 +14,7 @@ from typing import NoReturn
 import click
 
 from amr import __version__
+from amr.cli.head_start import head_start
 from amr.cli.messages import complain
 from amr.errors import InputError, JobError, UsageError, describe
 
@@ -73,7 +74,8 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        status = amr.main(prog_name="amr", standalone_mode=False)
+        with head_start(sys.argv[1:]) as nursery:
+            status = amr.main(prog_name="amr", standalone_mode=False, obj=nursery)
     except click.ClickException as error:
         error.show()
         status = error.exit_code

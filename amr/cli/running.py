@@ -13,6 +13,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import fields
 from typing import Any
 
+import click
+
 from amr.cli.messages import complain, inert, plural, say
 from amr.cli.options import Values, given, usage_errors
 from amr.errors import JobError, describe
@@ -34,6 +36,7 @@ class Session:
         with usage_errors():
             policy_from(self.options)
             self.runtime = Runtime(allow_private=True, **shared)
+        self.runtime._borrowed = click.get_current_context().obj
         self._display: Any = None
 
     def hide_progress(self) -> None:

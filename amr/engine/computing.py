@@ -38,7 +38,7 @@ class Computing:
             steps, sink, intake.branch, not is_last, is_last and bool(intake.journal)
         )
         self._shipment = Shipment(program)
-        self._combines = sink.merges_in_a_tree
+        self._combines = sink.combines
         self._builtin = sink.builtin and all(step.builtin for step in steps)
         most = max(min(context.resources.memory // 16 // context.slots, 16 * MIB), KIB)
         # A kill loses all that later steps have done for a batch, unless they have done it all.

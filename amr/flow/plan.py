@@ -12,7 +12,8 @@ from amr.engine.stage import Await, Branch, Source, Stage
 from amr.engine.task import Step
 from amr.flow.locations import Locations
 from amr.flow.reading import Format, Load, Words
-from amr.flow.word_count import CountChunks, CountNgrams, Leaders, RankWords, SumWords, Texts
+from amr.flow.tallies import Leaders, RankTallies, SumTallies
+from amr.flow.word_count import CountChunks, CountNgrams, Texts
 
 Shape = Literal["list", "counter", "dict", "value"]
 
@@ -26,7 +27,7 @@ class Plan:
     live: Stage | None = None
     """The one shuffle whose blocks, at any moment, give a meaningful result so far."""
     tallied: bool = False
-    """Whether its records come as tallies of words, in alphabetical order."""
+    """Whether its records come as tallies, in the order of their keys."""
 
     @classmethod
     def of(cls, source: Source) -> Plan:
@@ -50,11 +51,12 @@ class Plan:
         step = Texts(tokenizer)
         texts = Plan(tuple(Branch(b.source, (*b.steps[:-1], step)) for b in self.branches))
         if tokenizer.ngram > 1:
-            counts = totals = texts.shuffle(CountNgrams(tokenizer=tokenizer), live=True)
-        else:
-            counts = texts.shuffle(CountChunks(tokenizer), live=True)
-            totals = counts.shuffle(SumWords())
-        return Plan(totals.branches, "counter", counts.live, tallied=True)
+            return texts.totals(CountNgrams(tokenizer=tokenizer))
+        chunks = texts.shuffle(CountChunks(tokenizer), live=True)
+        return replace(chunks.totals(SumTallies()), live=chunks.live)
+
+    def totals(self, reducer: SumTallies) -> Plan:
+        return replace(self.shuffle(reducer, "counter", live=True), tallied=True)
 
     def most_common(self, count: int) -> Plan:
         candidates = self.then(Leaders(count)) if self.tallied else self
@@ -65,7 +67,7 @@ class Plan:
 
     def finished(self) -> Stage:
         if self.shape == "counter":
-            return self.shuffle(RankWords() if self.tallied else Rank())._stage(Collect())
+            return self.shuffle(RankTallies() if self.tallied else Rank())._stage(Collect())
         return self._stage(Collect())
 
     def _stage(self, reducer: Reducer) -> Stage:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any
+from itertools import pairwise, repeat
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -65,21 +65,33 @@ class Csv(Format):
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         assert isinstance(text.layout, Table)
-        for columns, locate in table_columns(text, origin, task):
+        for piece in table_slices(text, origin):
+            columns, locate = piece.columns(task)
             rows = zip(*columns, strict=True)
             yield Chunk(list(map(dict, map(zip, repeat(text.layout.header), rows))), locate)
 
 
-def table_columns(
-    text: Text, origin: Origin, task: Task
-) -> Iterator[tuple[list[list[str]], Locate]]:
-    table = text.layout
+class TableSlice(NamedTuple):
+    table: Table
+    data: bytes
+    skip: int
+    locate_line: Locate
+
+    def columns(self, task: Task) -> tuple[list[list[str]], Locate]:
+        locate = self.locate_line
+        columns, lines = self.table.columns(self.data, self.skip, failing(locate, task))
+        return columns, functools.partial(_locate_row, locate, functools.cache(lines))
+
+
+def table_slices(text: Text, origin: Origin, size: int = _TABLE_SLICE) -> Iterator[TableSlice]:
+    table, data = text.layout, text.data
     assert isinstance(table, Table)
-    blocks = (text.data[at : at + _TABLE_SLICE] for at in range(0, len(text.data), _TABLE_SLICE))
+    bounds = pairwise([0, *range(_TABLE_SLICE, len(data), size), len(data)])
     skip = table.skip * text.at_start
-    for data, locate in by_line(text, origin, recut(blocks, table.last_cut)):
-        columns, lines = table.columns(data, skip, failing(locate, task))
-        yield columns, functools.partial(_locate_row, locate, functools.cache(lines))
+    for rows, locate in by_line(
+        text, origin, recut((data[a:b] for a, b in bounds), table.last_cut)
+    ):
+        yield TableSlice(table, rows, skip, locate)
         skip = 0
 
 

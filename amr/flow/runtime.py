@@ -21,8 +21,7 @@ from amr.flow.network import Network
 from amr.flow.options import Options, RunOptions
 from amr.report import Report
 from amr.tasks import load, wait_out
-from amr.workers.nursery import Nursery
-from amr.workers.pool import usable_cores
+from amr.workers.nursery import Nursery, usable_cores
 
 if TYPE_CHECKING:
     from amr.flow.flow import Flow, Runnable

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 from amr.checks import MIB
 from amr.engine.blocks import Block
 from amr.engine.parts import Chunk, Origin, helpings
 from amr.engine.reducers.base import Reducer
-from amr.engine.reducers.sorting import Sort
 from amr.engine.task import Task
 from amr.flow.pieces import Text
 from amr.flow.reading import Words, joined
+from amr.flow.tallies import SumTallies
 from amr.formats import worth_numpy
-from amr.formats.tally import Tally, by_count, by_word
+from amr.formats.tally import Tally
 from amr.formats.word_count import ChunkCounts
 from amr.formats.words import Tokenizer
 
@@ -37,7 +36,7 @@ class Texts(Words):
 
 @dataclass(frozen=True)
 class CountChunks(Reducer):
-    """Yields tallies for `SumWords`, so it may let go of partial counts at any time."""
+    """Yields tallies for `SumTallies`, so it may let go of partial counts at any time."""
 
     tokenizer: Tokenizer
     commutes = True
@@ -94,33 +93,8 @@ def _add(counts: ChunkCounts, record: Any) -> None:
     (counts.add_text if isinstance(record, bytes) else counts.add_plain_data)(record)
 
 
-@dataclass(frozen=True)
-class _SortTallies(Sort):
-    keyed: bool = False
-
-    page_weight = MIB
-    chunk_rows = 8192
-
-    def name_of(self, record: Any) -> Any:
-        return record[0]
-
-
-class SumWords(_SortTallies):
-    """By sorting, which also puts words in the order that ties are ranked in."""
-
-    commutes = unique_keys = merges_in_a_tree = True
-    merge_at = 16
-
-    @property
-    def key(self) -> Callable[[Any], Any]:
-        return itemgetter(0)
-
-    def sorted(self, lists: list[Tally]) -> Tally:
-        return by_word(lists)
-
-
 @dataclass(frozen=True, kw_only=True)
-class CountNgrams(SumWords):
+class CountNgrams(SumTallies):
     tokenizer: Tokenizer
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
@@ -134,28 +108,3 @@ class CountNgrams(SumWords):
 
             return ngram_tallies(self.tokenizer, texts, most)
         return [Tally.of(Counter(chain.from_iterable(self.tokenizer.word_lists(texts))).items())]
-
-
-class RankWords(_SortTallies):
-    """It is stable, and so needs to look only at the counts of what `SumWords` yields."""
-
-    @property
-    def key(self) -> Callable[[Any], Any]:
-        return lambda pair: -pair[1]
-
-    def sorted(self, lists: list[Tally]) -> Tally:
-        return by_count(lists)
-
-
-@dataclass(frozen=True)
-class Leaders:
-    """Of each tally, only the words that could be among the most common."""
-
-    count: int
-
-    builtin = True
-
-    def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
-        for records, locate in chunks:
-            assert isinstance(records, Tally)
-            yield Chunk(by_count([records])[: self.count], locate)

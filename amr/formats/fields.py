@@ -18,6 +18,9 @@ PLACES = 24
 UNIT: int = 10**PLACES
 """Sums are whole numbers of 1/UNIT, so they do not depend on the order of adding."""
 
+_ESCAPES = {code: f"\v{chr(code + 32)}" for code in range(ord("\v") + 1)}
+_NEEDS_ESCAPING = re.compile("[\0-\v]").search
+_ESCAPED = re.compile("\v(.)")
 _EXACT = Context(prec=400)
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
@@ -100,6 +103,20 @@ def key_text(value: Any) -> str:
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 1e16):
         return str(int(value))
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def key_lines(columns: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Each row of keys as one line, with tabs between them. Lines sort as the rows do."""
+    escaped = [
+        [text.translate(_ESCAPES) for text in texts] if _NEEDS_ESCAPING("".join(texts)) else texts
+        for texts in columns
+    ]
+    return escaped[0] if len(escaped) == 1 else list(map("\t".join, zip(*escaped, strict=True)))
+
+
+def keys_in(line: str) -> list[str]:
+    keys = line.split("\t")
+    return [_ESCAPED.sub(lambda m: chr(ord(m[1]) - 32), k) for k in keys] if "\v" in line else keys
 
 
 def amount(value: Any, delimiter: str | None = None, decimal_mark: str = "") -> int:

@@ -31,7 +31,7 @@ class Sorter:
         """Refine by a digit for each tied row. Returns the digits of those still tied."""
         if not len(digits) or digits.min() == digits.max():
             return digits
-        order = digits.argsort()[:: -1 if reverse else 1]
+        order = _order_of(digits)[:: -1 if reverse else 1]
         new_group = self.new_group.take(self.places)
         if new_group[1:].any():
             order = order.take(stable_order(new_group.cumsum().take(order)))
@@ -67,6 +67,16 @@ class Sorter:
             keys.sort()
             self.order[self.places] = keys & 0xFFFFFFFF
         return self.order
+
+
+def _order_of(digits: Array) -> Array:
+    """Integers that span a narrow range sort faster."""
+    if (
+        digits.dtype.kind == "f"
+        or int(digits.max()) - int(digits.min()) >> 63 - len(digits).bit_length()
+    ):
+        return digits.argsort()
+    return stable_order((digits - digits.min()).astype(np.int64, copy=False))
 
 
 def ranks(values: list[bytes], key: Any) -> Array:

@@ -57,6 +57,13 @@ class Table(Layout):
         marks = (_decimal_mark(row[n] for row in rows if n < len(row)) for n in range(len(header)))
         return cls(delimiter, tuple(header), place + 1 + bool(stated), tuple(marks))
 
+    def place_of(self, name: str) -> int | None:
+        """People type headers in any letter case."""
+        if name in self.header:
+            return self.header.index(name)
+        alike = [n for n, title in enumerate(self.header) if title.casefold() == name.casefold()]
+        return alike[0] if len(alike) == 1 else None
+
     def last_cut(self, data: bytes) -> int:
         if b'"' not in data:
             return data.rfind(b"\n") + 1

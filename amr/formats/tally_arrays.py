@@ -10,7 +10,7 @@ import numpy as np
 
 from amr.formats.arrays import CELL, Array, gather, stable_order
 from amr.formats.row_order import Sorter
-from amr.formats.tally import Tally
+from amr.formats.tally import Tally, are_wide
 
 
 class Lines(NamedTuple):
@@ -34,18 +34,19 @@ class Lines(NamedTuple):
 
 def tally_of(data: Array, lengths: Array, counts: Array) -> Tally:
     bounds = np.append(0, lengths.cumsum())
-    return Tally(data.tobytes(), array("q", bounds.tobytes()), array("q", counts.tobytes()))
+    numbers = counts.tolist() if counts.dtype == object else array("q", counts.tobytes())
+    return Tally(data.tobytes(), array("q", bounds.tobytes()), numbers)
 
 
 def from_rows(rows: Array, counts: Array) -> Tally:
-    """From words that are padded with zeros, a row each."""
+    """From keys that are padded with zeros, a row each."""
     padded = np.empty((len(rows), rows.shape[1] + 1), np.uint64)
     padded[:, :-1], padded[:, -1] = rows, ord("\n")
     data = np.frombuffer(padded.tobytes().translate(None, b"\0"), np.uint8)
     return tally_of(data, np.diff((data == ord("\n")).nonzero()[0], prepend=-1), counts)
 
 
-def by_word(tallies: Sequence[Tally]) -> Tally:
+def by_key(tallies: Sequence[Tally]) -> Tally:
     lines, counts = Lines.of(tallies), _counts(tallies)
     sorter = Sorter(len(counts))
     sorter.by_bytes(lines.text, lines.starts, lines.lengths - 1)
@@ -56,9 +57,13 @@ def by_word(tallies: Sequence[Tally]) -> Tally:
 
 def by_count(tallies: Sequence[Tally]) -> Tally:
     counts = _counts(tallies)
-    order = stable_order(counts.max() - counts)
+    if counts.dtype == object:
+        order = np.array(sorted(range(len(counts)), key=counts.tolist().__getitem__, reverse=True))
+    else:
+        order = stable_order(counts.max() - counts)
     return tally_of(*Lines.of(tallies).take(order), counts.take(order))
 
 
 def _counts(tallies: Sequence[Tally]) -> Array:
-    return np.concatenate([tally.counts for tally in tallies])
+    kind = object if are_wide(tallies) else np.int64
+    return np.concatenate([np.asarray(tally.counts, kind) for tally in tallies])

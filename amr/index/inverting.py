@@ -52,7 +52,7 @@ class Invert(Reducer):
     """
 
     tokenizer: Tokenizer
-    commutes = True
+    commutes = combines = True
 
     def partitions(self, workers: int) -> int:
         return min(workers, _BUCKETS)

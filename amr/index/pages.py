@@ -13,7 +13,7 @@ import numpy as np
 from isal import isal_zlib
 
 from amr.checks import KIB
-from amr.formats.arrays import Array, run_starts, spread
+from amr.formats.arrays import CELL, Array, gather, run_starts, spread
 from amr.index import varints
 
 _PAGE = 48 * KIB
@@ -108,7 +108,7 @@ def merge(parts: Sequence[Postings]) -> Postings:
         documents.take(moved),
         counts.take(moved),
         sizes.take(moved),
-        positions.take(spread(first_bytes.take(order), lengths.take(order))),
+        gather(positions.tobytes() + bytes(CELL), first_bytes.take(order), lengths.take(order)),
     )
 
 

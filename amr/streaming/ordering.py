@@ -10,6 +10,7 @@ import numpy as np
 
 from amr.formats import word_scan
 from amr.formats.arrays import Array
+from amr.formats.decimals import decimals
 from amr.formats.row_order import Sorter, ranks
 from amr.streaming.records import Records
 from amr.streaming.spec import Ordering
@@ -76,26 +77,10 @@ def _by_number(sorter: Sorter, data: bytes, starts: Array, lengths: Array, rever
 
 def _plain_numbers(data: bytes, starts: Array, lengths: Array) -> Array | None:
     """The values, if all are decimals like -12.5 that are short enough to be held exactly."""
-    if not len(starts) or lengths.max() > 18:
-        return None
-    source = np.frombuffer(data, np.uint8)
-    negative = source.take(starts) == ord("-")
-    starts, lengths = starts + negative, lengths - negative
-    values, point = np.zeros(len(starts), np.int64), np.full(len(starts), -1)
-    plain = (lengths > 0) & (source.take(starts) - 48 < 10)
-    for column in range(lengths.max()):
-        chars, inside = source.take(starts + column), column < lengths
-        is_digit = inside & (chars - 48 < 10)
-        values = np.where(is_digit, values * 10 + (chars - 48), values)
-        if (other := inside & ~is_digit).any():
-            plain &= ~other | ((chars == ord(".")) & (point < 0))
-            point[other] = column
-    if not plain.all() or (point.max() >= 0 and lengths.max() > 15):
-        return None
-    values = np.where(negative, -values, values)
-    return (
-        values if point.max() < 0 else values / 10.0 ** np.where(point < 0, 0, lengths - point - 1)
-    )
+    found = decimals(data, starts, lengths) if len(starts) and lengths.min() else None
+    if not found or not found[1].any():
+        return found[0] if found else None
+    return found[0] / 10.0 ** found[1] if lengths.max() <= 15 else None
 
 
 def _as_hadoop_reads(text: bytes) -> tuple[Decimal, int]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from amr.checks import MIB
-from amr.formats.arrays import Array, spread
+from amr.formats import arrays
+from amr.formats.arrays import Array
 from amr.streaming.key_fields import KeyRange
 from amr.streaming.spec import Separator
 
@@ -82,7 +83,7 @@ class Records(NamedTuple):
         at_end, size = np.full(len(ends), len(self.data)), np.full(len(ends), len(joiner))
         starts = np.stack((self.starts, at_end, values), axis=1).ravel()
         lengths = np.stack((self.key_sizes, size, ends - values), axis=1)
-        data = b"".join([*gather(self.data + joiner, starts, lengths.ravel()), PADDING])
+        data = b"".join([*gather(self.data + joiner + PADDING, starts, lengths.ravel()), PADDING])
         sizes = lengths.sum(axis=1)
         return Records(data, sizes.cumsum() - sizes, self.key_sizes, sizes, self.repeats)
 
@@ -136,15 +137,8 @@ def _nth(marks: Array, starts: Array, ends: Array, n: int) -> Array:
 
 
 def gather(data: bytes, starts: Array, lengths: Array) -> Iterator[bytes]:
-    source = np.frombuffer(data, np.uint8)
     for span in _slices(lengths):
-        some, sizes = starts[span], lengths[span]
-        if sizes.sum() > 64 * len(sizes):  # for long lines, Python's slicing beats indexing bytes
-            yield b"".join(
-                map(data.__getitem__, map(slice, some.tolist(), (some + sizes).tolist()))
-            )
-        else:
-            yield source.take(spread(some.astype(np.intp), sizes)).tobytes()
+        yield arrays.gather(data, starts[span].astype(np.intp), lengths[span]).tobytes()
 
 
 def _slices(sizes: Array) -> Iterator[slice]:

@@ -24,6 +24,14 @@ rm -rf "$1" || { sleep 1; rm -rf "$1"; }
 """
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as limits:
+        quota, period = map(int, limits.read().split())  # a container's
+        return min(cores or 1, -(-quota // period))
+    return cores or 1
+
+
 class Nursery:
     def __init__(self, keep: int) -> None:
         self._keep = keep

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import weakref
 from collections.abc import Hashable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -21,14 +18,6 @@ from amr.workers.protocol import CALL, PULSE
 
 _PATIENCE = 0.12  # how long a job with no worker waits behind other jobs' slow calls
 _GRACE = 0.1  # a cancelled batch often ends by itself, which is cheaper than a new worker
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # a container's quota
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(cores or 1, -(-quota // period))
-    return cores or 1
 
 
 class ProcessPool:

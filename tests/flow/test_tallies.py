@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import amr
-from amr.flow import word_count
+from amr.flow import tallies
 from amr.formats.tally import Tally
 from tests.support import plain
 from tests.support.helpers import cli
@@ -33,7 +33,7 @@ def test_counts_come_ranked_within_any_memory(seed, monkeypatch):
     chance, ngram = random.Random(seed), seed % 3 + 1
     monkeypatch.setattr("amr.formats._WORTH_NUMPY", chance.choice([0, 1 << 17]))
     monkeypatch.setattr("amr.formats.words._SLICE", chance.choice([99, 1 << 20]))
-    monkeypatch.setattr(word_count._SortTallies, "page_weight", chance.choice([9999, 1 << 20]))
+    monkeypatch.setattr(tallies._SortTallies, "page_weight", chance.choice([9999, 1 << 20]))
     texts = [prose(chance) for _ in range(3)]
     options = {"workers": 2 * (seed > 8), "memory": chance.choice(["256KiB", "2MiB", "1GiB"])}
     counts, expected = amr.items(texts).words(ngram=ngram).frequencies(), most_common(texts, ngram)

@@ -43,6 +43,11 @@ class Reducer:
         """Whether merging shrinks blocks. A cluster then merges them whole, without partitions."""
         return self.merge_at is not None
 
+    @property
+    def combines(self) -> bool:
+        """Whether longer batches make less output for each record."""
+        return self.merges_in_a_tree
+
     def condensed(self, records: Sequence[Any]) -> Sequence[Any]:
         """Plain data that `combine` takes in place of one input's records: for a checkpoint."""
         return records

@@ -25,23 +25,16 @@ def add_up(table: Table, keys: list[Any], numbers: Iterable[Any]) -> None:
     dict.update(table, zip(keys, map(add, map(table.get, keys, repeat(0)), numbers), strict=True))
 
 
-class Sum(Hashed):
-    """Adds up the numbers of (key, number) pairs."""
-
+class Frequencies(Hashed):
     commutes = True
     merge_at = 16
 
     def columns(self, chunks: Iterator[Chunk], task: Task) -> Helpings:
-        return tables(self.absorb, checked_pairs(chunks, task), task)
+        keys = ((some,) for some in checked_keys(chunks, task))
+        return tables(Counter.update, keys, task, Counter)
 
     def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
         add_up(table, keys, values)
-
-
-class Frequencies(Sum):
-    def columns(self, chunks: Iterator[Chunk], task: Task) -> Helpings:
-        keys = ((some,) for some in checked_keys(chunks, task))
-        return tables(Counter.update, keys, task, Counter)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,94 @@
+"""Some fields of JSON records, as columns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from amr.engine.parts import Chunk, Origin
+from amr.engine.task import Task
+from amr.errors import InputError
+from amr.flow.pieces import Text
+from amr.flow.reading import by_line, line_locator
+from amr.flow.records import Locate, failing, numbered
+from amr.formats import fields, json_records
+from amr.formats.fields import MISSING
+from amr.report import brief
+
+_ANY = msgspec.json.Decoder()
+
+
+def json_columns(
+    paths: tuple[str, ...], text: Text, origin: Origin, found: set[str], task: Task
+) -> Iterator[tuple[list[list[Any]], Locate]]:
+    """A column for each path. `found` gains those that a record has, and some others to suggest."""
+    in_lines = text.layout.seekable
+    whole = [(text.data, line_locator(text, origin))]
+    for data, locate in by_line(text, origin) if in_lines else whole:
+
+        def read_each(data: bytes = data, locate: Locate = locate) -> Chunk:
+            on_error = failing(locate, task)
+            if in_lines:
+                return numbered(json_records.each_line(data, _ANY, on_error), locate)
+            return numbered(json_records.each_value(data, on_error), locate)
+
+        columns = _project(paths, data, in_lines)
+        if columns is None:
+            records, locate = _objects(read_each(), task)
+            columns = [[fields.look_up(r, path) for r in records] for path in paths]
+        elif not in_lines:
+            locate = functools.partial(_locate_in, functools.cache(read_each))
+        for path, values in zip(paths, columns, strict=True):
+            if path not in found and any(value is not MISSING for value in values):
+                found.add(path)
+        yield columns, locate
+        if not found.issuperset(paths) and len(found) < 200:
+            sample = json_records.each_value(data[:65536], lambda *_: None)
+            found.update(path for _, r in islice(sample, 20) for path in fields.paths_in(r))
+
+
+def _project(paths: tuple[str, ...], data: bytes, in_lines: bool) -> list[list[Any]] | None:
+    """Decode only the fields asked for. None if the records are not that regular."""
+    if not (projection := _projection(paths)):
+        return None
+    decoder, getters = projection
+    if in_lines:
+        records = json_records.clean_lines(data, decoder)
+    else:
+        records = json_records.clean_document(data, list[decoder.type])  # type: ignore[name-defined]
+    if records is None:
+        return None
+    columns = [list(map(get, records)) for get in getters]
+    for path, values in zip(paths, columns, strict=True):
+        if (
+            "." in path
+            and type(MISSING) in set(map(type, values))
+            and f'{path[path.rindex(".") :]}"'.encode() in data
+        ):
+            return None  # the dot may be part of a name
+    return columns
+
+
+@functools.lru_cache(8)
+def _projection(paths: tuple[str, ...]) -> tuple[msgspec.json.Decoder[Any], list[Any]] | None:
+    found = fields.projection(paths)
+    return found and (msgspec.json.Decoder(found[0]), list(map(attrgetter, found[1])))
+
+
+def _locate_in(chunk: Callable[[], Chunk], index: int) -> Origin:
+    return chunk().locate(index)
+
+
+def _objects(chunk: Chunk, task: Task) -> Chunk:
+    kept = []
+    for index, record in enumerate(chunk.records):
+        if isinstance(record, dict):
+            kept.append(index)
+        else:
+            task.fail(chunk.locate(index), InputError(f"{brief(record)} is not a JSON object"))
+    return chunk.select(kept)
