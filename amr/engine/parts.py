@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
-from itertools import accumulate, islice
+from itertools import accumulate, compress, islice
 from operator import iadd
 from sys import getsizeof
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -49,9 +49,15 @@ class Chunk(NamedTuple):
             yield number, self.slice(start, stop)
             start = stop
 
-    def select(self, indexes: Sequence[int]) -> Chunk:
-        locate = self.locate
-        return Chunk([self.records[i] for i in indexes], lambda index: locate(indexes[index]))
+    def where(self, chosen: Sequence[object]) -> Chunk:
+        locate, indexes = self.locate, list[int]()
+
+        def locate_chosen(index: int) -> Origin:
+            if not indexes:
+                indexes.extend(compress(range(len(chosen)), chosen))
+            return locate(indexes[index])
+
+        return Chunk(list(compress(self.records, chosen)), locate_chosen)
 
 
 def regroup(chunks: Iterable[Chunk], multiple: int, least: int) -> Iterator[Chunk]:

@@ -68,12 +68,12 @@ class Call:
     def shape(self, arguments: Chunk, results: list[Any], any_dropped: bool) -> Chunk:
         """The records that these calls pass on."""
         if any_dropped:
-            kept = [index for index, result in enumerate(results) if result is not DROPPED]
-            arguments, results = arguments.select(kept), [results[index] for index in kept]
+            kept = [result is not DROPPED for result in results]
+            arguments, results = arguments.where(kept), list(compress(results, kept))
         if self.verb == "map":
             return Chunk(results, arguments.locate)
         if self.verb == "filter":
-            return arguments.select(list(compress(range(len(results)), results)))
+            return arguments.where(results)
         ends: list[int] = []
 
         def locate(index: int) -> Origin:

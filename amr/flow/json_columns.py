@@ -85,10 +85,8 @@ def _locate_in(chunk: Callable[[], Chunk], index: int) -> Origin:
 
 
 def _objects(chunk: Chunk, task: Task) -> Chunk:
-    kept = []
+    kept = [isinstance(record, dict) for record in chunk.records]
     for index, record in enumerate(chunk.records):
-        if isinstance(record, dict):
-            kept.append(index)
-        else:
+        if not kept[index]:
             task.fail(chunk.locate(index), InputError(f"{brief(record)} is not a JSON object"))
-    return chunk.select(kept)
+    return chunk.where(kept)

@@ -23,6 +23,7 @@ from amr.report import brief
 from amr.sources.blobs import InMemory
 
 _PAGES_AT_ONCE = MIB
+_SLICE = 64 * KIB  # its records stay in the CPU's cache from step to step
 
 
 class Format:
@@ -171,7 +172,7 @@ def by_line(
     def locate_from(start: int, index: int) -> Origin:
         return locate(lines_before(start) + index)
 
-    for data in cut or slices(text.data, 256 * KIB, whole_lines=True):
+    for data in cut or slices(text.data, _SLICE, whole_lines=True):
         yield data, functools.partial(locate_from, start)
         start += len(data)
 
