@@ -11,6 +11,7 @@ from amr.errors import InputError, describe
 from amr.flow.document import Raw
 from amr.sources.blobs import UNKNOWN, LocalFile, StandardInput
 
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"[,;\s]*')
 _COLUMN_TITLE = re.compile(r"(?i)(?:url|uri|link|address|input|path|file(?:name)?|page)s?:?")
 
 
@@ -29,11 +30,9 @@ def read_stopwords(path: str) -> list[str]:
 
 
 def _first_cell(line: str) -> str:
-    if os.path.exists(line):
-        return line
-    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"[,;\s]*', line):
-        return quoted[1].replace('""', '"').strip()
-    return line.partition("\t")[0].rstrip(",; ")
+    quoted = _QUOTED_CELL.fullmatch(line)
+    cell = quoted[1].replace('""', '"').strip() if quoted else line.partition("\t")[0].rstrip(",; ")
+    return line if cell == line or os.path.exists(line) else cell
 
 
 def _lines(path: str) -> list[str]:

@@ -20,6 +20,7 @@ from amr.workers.protocol import UNSTARTED
 FREE_LOSSES = 3
 """Lost workers that cost no input a retry, because no user's function was running."""
 _LONG_BATCH = 0.5
+_PATIENT_LINGER = 0.15  # fuller batches combine more, but a deadline would find more unfinished
 _TRIVIAL_CALL = 10e-6
 
 
@@ -51,6 +52,8 @@ class Computing:
             if context.resources.executor is not context.resources.thread:
                 _ = self._shipment.pickled  # misuse fails at once, at every input size
 
+        if self._builtin and self._combines and not context.policy.deadline:
+            self.inbox.pace.linger = _PATIENT_LINGER
         if context.resources.cluster:  # a round trip there costs tens of milliseconds
             self.inbox.pace.seconds, self.inbox.pace.most = 0.5, 32 * MIB
 

@@ -26,6 +26,7 @@ from amr.report import Report
 from amr.workers.executor import Interrupted, Shipment
 
 _QUEUE = 8
+_LARGEST_MERGED = 2 * MIB  # it will lie unread for long, so beyond this it goes to a file
 _FEWEST_BUNDLED = 16
 _LARGEST_CRATE = 256 * MIB
 
@@ -128,7 +129,7 @@ class Shuffle:
         context, size = self._context, sum(block.size for block in blocks)
         for _ in range(max(context.policy.retries, FREE_LOSSES) + 1):
             executor, folder = context.place(self._reducer.builtin, size, first_stage=False)
-            argument = blocks, Assignment((), context.allowance(), folder, {})
+            argument = blocks, Assignment((), min(context.allowance(), _LARGEST_MERGED), folder, {})
             try:
                 block = await executor.run(self._merge, argument, context, context.policy.timeout)
                 return context.hold(block)

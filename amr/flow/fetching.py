@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,7 +17,8 @@ from amr.engine.intake import Intake
 from amr.errors import InputError, TransientError, describe
 
 
-class Errand(NamedTuple):
+@dataclass(slots=True)
+class Errand:
     number: int
     host: str
     fetch: Callable[[int, Any], Awaitable[Any]]
@@ -66,8 +67,9 @@ class Rota:
         self._relist(line)
 
     def _relist(self, line: _Line) -> None:
-        share = min(self._per_host, max(1, self._concurrency // max(len(self._lines), 1)))
-        if line.errands and line.running < share and not line.listed:
+        if line.listed or not line.errands or line.running >= self._per_host:
+            return
+        if not line.running or (line.running + 1) * len(self._lines) <= self._concurrency:
             line.listed = True
             self._ready.append(line)
 
@@ -105,7 +107,8 @@ class Fetching:
 
     async def _lane(self, errand: Errand) -> None:
         while True:
-            await self._attempt(errand._replace(attempts=errand.attempts + 1))
+            errand.attempts += 1
+            await self._attempt(errand)
             self._rota.done(errand)
             if not self._rota:
                 self._lanes -= 1

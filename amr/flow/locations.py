@@ -204,8 +204,8 @@ class Feeding:
 
 
 def _as_text(name: Any) -> str:
-    if isinstance(name, os.PathLike):
-        return os.fsdecode(name)
     if isinstance(name, str) or type(name).__name__ == "URL":  # yarl's or httpx's
         return str(name)
+    if isinstance(name, os.PathLike):
+        return os.fsdecode(name)
     raise UsageError(f"a location is a string or a path, not {brief(name)}")

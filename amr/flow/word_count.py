@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from amr.checks import MIB
+from amr.checks import KIB, MIB
 from amr.engine.blocks import Block
 from amr.engine.parts import Chunk, Origin, helpings
 from amr.engine.reducers.base import Reducer
@@ -19,7 +19,9 @@ from amr.flow.tallies import SumTallies
 from amr.formats import worth_numpy
 from amr.formats.tally import Tally
 from amr.formats.word_count import ChunkCounts
-from amr.formats.words import Tokenizer
+from amr.formats.words import Tokenizer, slices
+
+_SLICE = 256 * KIB
 
 
 class Texts(Words):
@@ -54,8 +56,7 @@ class CountChunks(Reducer):
         return [counts.as_plain_data()]
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
-        texts = (text for chunk in chunks for text in chunk.records)
-        for counts in self._filled(_add, texts, task):
+        for counts in self._filled(_add, _in_slices(chunks), task):
             for partition, share in enumerate(counts.partitioned(task.program.partitions)):
                 if any(share):
                     yield partition, task.block([share])
@@ -81,12 +82,18 @@ class CountChunks(Reducer):
         counts = ChunkCounts(self.tokenizer)
         for value in values:
             add(counts, value)
-            if counts.size > task.memory // 4:
+            if counts.size > task.memory // 6:
                 counts.merged()
-                if counts.size > task.memory // 8:
+                if counts.size > task.memory // 12:
                     yield counts
                     counts = ChunkCounts(self.tokenizer)
         yield counts
+
+
+def _in_slices(chunks: Iterator[Chunk]) -> Iterator[Any]:
+    """So that counts are weighed often enough."""
+    for record in (record for chunk in chunks for record in chunk.records):
+        yield from slices(record, _SLICE) if isinstance(record, bytes) else [record]
 
 
 def _add(counts: ChunkCounts, record: Any) -> None:

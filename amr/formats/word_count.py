@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     Counts = tuple[dict[int, Rows], dict[bytes, int]]
 
 _SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
-_SORT = 8 * MIB
-_WORDS_AT_ONCE = 50_000
+_SORT = 4 * MIB
+_WORDS_AT_ONCE = 20_000
 
 
 class ChunkCounts:
@@ -35,7 +35,7 @@ class ChunkCounts:
         self._scanned = self._sorted = 0
         self.packed: defaultdict[int, list[Rows]] = defaultdict(list)
         self.loose: Counter[bytes] = Counter()
-        self._loose_size = 0
+        self._loose_size = self._packed_size = 0
 
     def add_text(self, text: bytes) -> None:
         for piece in slices(text, _SCAN):
@@ -47,7 +47,7 @@ class ChunkCounts:
     def add_counts(self, counts: Counts) -> None:
         packed, loose = counts
         for width, tally in packed.items():
-            self.packed[width].append(tally)
+            self._add_packed(width, tally)
         self.loose.update(loose)
         self._loose_size += sum(map(len, loose))
 
@@ -71,9 +71,7 @@ class ChunkCounts:
     @property
     def size(self) -> int:
         """Roughly the bytes held."""
-        tallies = (tally for tallies in self.packed.values() for tally in tallies)
-        packed = sum(tally.rows.nbytes + tally.counts.nbytes for tally in tallies)
-        return packed + 100 * len(self.loose) + self._loose_size
+        return self._packed_size + 100 * len(self.loose) + self._loose_size
 
     def merged(self) -> Counts:
         """Everything so far, as `add_counts` takes it."""
@@ -85,6 +83,7 @@ class ChunkCounts:
 
                 self.packed[width] = [word_scan.merge(tallies)]
         self._loose_size = sum(map(len, self.loose))
+        self._packed_size = sum(len(r.counts) * (w + 8) for w, (r,) in self.packed.items())
         return {width: tallies[0] for width, tallies in self.packed.items()}, dict(self.loose)
 
     def partitioned(self, count: int) -> list[Counts]:
@@ -157,6 +156,10 @@ class ChunkCounts:
         if self._scanned - self._sorted >= _SORT:
             self._sort()
 
+    def _add_packed(self, width: int, rows: Rows) -> None:
+        self.packed[width].append(rows)
+        self._packed_size += len(rows.counts) * (width + 8)
+
     def _add_loose(self, chunks: list[bytes]) -> None:
         self.loose.update(chunks)
         self._loose_size += sum(map(len, chunks))
@@ -167,4 +170,4 @@ class ChunkCounts:
             from amr.formats import word_scan
 
             width, pieces = self._unsorted.popitem()
-            self.packed[width].append(word_scan.count_rows(pieces))
+            self._add_packed(width, word_scan.count_rows(pieces))

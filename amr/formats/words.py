@@ -6,10 +6,11 @@ import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import chain, filterfalse
+from operator import itemgetter
 from typing import Literal, TypedDict, Unpack
 
 from amr import checks
@@ -102,8 +103,7 @@ class Tokenizer:
         for count, group in by_count.items():
             for segment, times in Counter(self.segments(b"\n".join(group))).items():
                 totals[segment] = totals.get(segment, 0) + times * count
-        found = zip(map(self.word_of, totals), totals.values(), strict=True)
-        return ((word, count) for word, count in found if word)
+        return filter(itemgetter(0), zip(self._words_of(totals), totals.values(), strict=True))
 
     def segments(self, text: bytes) -> Iterable[str]:
         """Candidate words, before `word_of`."""
@@ -128,6 +128,19 @@ class Tokenizer:
         else:
             return ""
         return word if not self.filters or self.keeps(word) else ""
+
+    def _words_of(self, segments: Collection[str]) -> list[str]:
+        """`word_of` each. One that is all letters and digits, as most are, needs only its case."""
+        if self.name == "whitespace" or self.filters:
+            return list(map(self.word_of, segments))
+        cased, word_of, is_normalized = (
+            str if self.keep_case else str.lower,
+            self.word_of,
+            unicodedata.is_normalized,
+        )
+        return [
+            cased(s) if s.isalnum() and is_normalized("NFKC", s) else word_of(s) for s in segments
+        ]
 
     @property
     def known_words(self) -> Callable[[str], str]:

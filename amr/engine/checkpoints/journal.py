@@ -208,6 +208,8 @@ class Journal:
 
 def _usable(entries: list[_Entry], version: Any) -> list[_Entry]:
     """The entries of this version that reach, without a break, from one seam to another."""
+    if len(entries) == 1 and entries[0].facts[:3] == (version, 0, 1):
+        return entries  # as most are
     usable: list[_Entry] = []
     chain: list[_Entry] = []
     for entry in sorted(entries, key=lambda entry: entry.facts.start):
@@ -227,6 +229,10 @@ def _usable(entries: list[_Entry], version: Any) -> list[_Entry]:
 
 
 def _gaps(usable: list[_Entry]) -> list[Span]:
-    ends = [0, *(entry.facts.end for entry in usable)]
-    starts = [*(entry.facts.start for entry in usable), 1]
-    return [(end, start) for end, start in zip(ends, starts, strict=True) if end < start]
+    gaps: list[Span] = []
+    reached: Point = 0
+    for entry in usable:
+        if reached < entry.facts.start:
+            gaps.append((reached, entry.facts.start))
+        reached = entry.facts.end
+    return gaps if reached == 1 else [*gaps, (reached, 1)]

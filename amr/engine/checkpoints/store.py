@@ -9,7 +9,8 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
-from zlib import crc32
+
+from isal.isal_zlib import crc32
 
 from amr import scratch
 from amr.errors import JobError
