@@ -12,6 +12,8 @@ from amr.checks import MIB
 from amr.engine.order import Point
 from amr.engine.parts import Part, Records
 
+_ROUND_TRIP = 0.05  # of a batch's time: less work than that is not worth dividing
+
 
 @dataclass
 class Pace:
@@ -27,6 +29,7 @@ class Pace:
     grain: int = 1
     """Records are taken in multiples of this."""
     _seen: int = 0
+    _worth_a_trip: int = 0
 
     @classmethod
     def for_builtins(cls, most: int) -> Pace:
@@ -43,6 +46,11 @@ class Pace:
         self._seen += weight * (32 if trivial else 1)
         ideal = int(weight * self.seconds / max(seconds, 1e-6))
         self.weight = max(self.least, min(ideal, self._seen // 3, self.most))
+        self._worth_a_trip = int(ideal * _ROUND_TRIP)
+
+    def share_of(self, rest: int, takers: int) -> int:
+        """The weight of the next batch, when this is all that is left."""
+        return min(self.weight, max(rest // takers + 1, self.least, self._worth_a_trip))
 
 
 class Signal:
@@ -106,9 +114,7 @@ class Inbox:
             await self._filled.wait()
         if not (self._closed or self._cannot_grow() or self._has_a_batch()):
             await self._filled.wait_at_most(self.pace.linger)
-        room = self.pace.weight
-        if self._closed:
-            room = min(room, max(self._weight // takers + 1, self.pace.least))
+        room = self.pace.share_of(self._weight, takers) if self._closed else self.pace.weight
         batch: list[Part] = []
         divided: set[int] = set()
         while self._parts and (not batch or (room > 0 and not self.keeps_inputs_apart)):

@@ -18,7 +18,7 @@ from amr.flow.reading import Words, joined
 from amr.flow.tallies import SumTallies
 from amr.formats import worth_numpy
 from amr.formats.tally import Tally
-from amr.formats.word_count import ChunkCounts
+from amr.formats.word_count import ChunkCounts, partitioned
 from amr.formats.words import Tokenizer, slices
 
 _SLICE = 256 * KIB
@@ -57,12 +57,15 @@ class CountChunks(Reducer):
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
         for counts in self._filled(_add, _in_slices(chunks), task):
-            for partition, share in enumerate(counts.partitioned(task.program.partitions)):
+            for partition, share in enumerate(
+                partitioned(counts.merged(), task.program.partitions)
+            ):
                 if any(share):
                     yield partition, task.block([share])
 
     def merge(self, blocks: Sequence[Block], task: Task) -> Block:
-        return task.block(counts.merged() for counts in self._loaded(blocks, task))
+        filled = self._filled(ChunkCounts.add_counts, chain.from_iterable(blocks), task)
+        return task.block(counts.merged() for counts in filled)
 
     def shares(self, size: int, partition: int, partitions: int, workers: int) -> Sequence[Any]:
         among = max(1, min(workers // partitions, size // MIB))
@@ -70,13 +73,12 @@ class CountChunks(Reducer):
 
     def finish(self, blocks: Sequence[Block], share: Any, task: Task) -> Iterator[Tally]:
         number, among = share
-        for counts in self._loaded(blocks, task):
-            mine = ChunkCounts(self.tokenizer)
-            mine.add_counts(counts.partitioned(among)[number])
-            yield from mine.word_counts()
 
-    def _loaded(self, blocks: Sequence[Block], task: Task) -> Iterator[ChunkCounts]:
-        return self._filled(ChunkCounts.add_counts, (p for block in blocks for p in block), task)
+        def add_share(counts: ChunkCounts, piece: Any) -> None:
+            counts.add_counts(partitioned(piece, among)[number])
+
+        for counts in self._filled(add_share, chain.from_iterable(blocks), task):
+            yield from counts.word_counts()
 
     def _filled(self, add: Any, values: Iterable[Any], task: Task) -> Iterator[ChunkCounts]:
         counts = ChunkCounts(self.tokenizer)

@@ -86,22 +86,6 @@ class ChunkCounts:
         self._packed_size = sum(len(r.counts) * (w + 8) for w, (r,) in self.packed.items())
         return {width: tallies[0] for width, tallies in self.packed.items()}, dict(self.loose)
 
-    def partitioned(self, count: int) -> list[Counts]:
-        packed, loose = self.merged()
-        if count == 1:
-            return [(packed, loose)]
-        shares: list[Counts] = [({}, {}) for _ in range(count)]
-        for chunk, times in loose.items():
-            shares[zlib.crc32(chunk) % count][1][chunk] = times
-        for width, tally in packed.items():
-            from amr.formats import word_scan
-
-            homes = (word_scan.row_hashes(tally.rows | 0x2020202020202020) >> 40) * count >> 24
-            for home, (share, _) in enumerate(shares):
-                if (mine := homes == home).any():
-                    share[width] = word_scan.select(tally, mine)
-        return shares
-
     def word_counts(self) -> Iterator[Tally]:
         """Words with counts. A word that several chunks hold may come more than once."""
         packed, loose = self.merged()
@@ -171,3 +155,20 @@ class ChunkCounts:
 
             width, pieces = self._unsorted.popitem()
             self._add_packed(width, word_scan.count_rows(pieces))
+
+
+def partitioned(counts: Counts, count: int) -> list[Counts]:
+    packed, loose = counts
+    if count == 1:
+        return [counts]
+    shares: list[Counts] = [({}, {}) for _ in range(count)]
+    for chunk, times in loose.items():
+        shares[zlib.crc32(chunk) % count][1][chunk] = times
+    for width, tally in packed.items():
+        from amr.formats import word_scan
+
+        homes = (word_scan.row_hashes(tally.rows) >> 40) * count >> 24
+        for home, (share, _) in enumerate(shares):
+            if (mine := homes == home).any():
+                share[width] = word_scan.select(tally, mine)
+    return shares

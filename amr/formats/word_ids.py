@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import accumulate, chain, compress, count, repeat
+from itertools import accumulate, chain, compress, count
 
 import numpy as np
 
 from amr.formats import word_scan
 from amr.formats.arrays import Array, spread
 from amr.formats.words import Tokenizer
+
+_ONLY_UNDERSCORES = re.compile(rb"\n_++(?=\n)")
 
 
 class Vocabulary:
@@ -69,14 +72,13 @@ class Vocabulary:
         """The chunks' words in a row, and for each chunk where its words start and how many."""
         tokenizer = self._tokenizer
         plain = np.fromiter(map(bytes.isascii, chunks), bool, len(chunks))
-        segments = b"\n".join(compress(chunks, plain.tolist())).decode().split()
+        joined = b"\n".join(compress(chunks, plain.tolist()))
         if tokenizer.name == "unicode" and not tokenizer.filters:
-            simple = segments if tokenizer.keep_case else list(map(str.lower, segments))
-            numbers = self.numbers_of(simple) * np.fromiter(
-                map(bool, map(str.strip, simple, repeat("_"))), bool
-            )
+            joined = _ONLY_UNDERSCORES.sub(b"\n", b"\n%b\n" % joined)
+            segments = (joined if tokenizer.keep_case else joined.lower()).decode().split("\n")
+            numbers = self.numbers_of(segments[1 : 1 + np.count_nonzero(plain)])
         else:
-            numbers = self.numbers_of(map(tokenizer.word_of, segments))
+            numbers = self.numbers_of(map(tokenizer.word_of, joined.decode().split()))
         owners = plain.nonzero()[0]
 
         others = list(compress(chunks, (~plain).tolist()))

@@ -24,7 +24,7 @@ def counted(text, numpy, **options):
         counts = word_count.ChunkCounts(Tokenizer.from_options(**options))
         counts.add_text(text.encode())
         totals = Counter()
-        for share in counts.partitioned(3):
+        for share in word_count.partitioned(counts.merged(), 3):
             merged = word_count.ChunkCounts(Tokenizer.from_options(**options))
             merged.add_counts(share)
             for pairs in merged.word_counts():
