@@ -9,8 +9,8 @@ import click
 from amr.cli import options, running
 from amr.cli.showing import Display
 from amr.errors import JobError
-from amr.flow.flow import Flow
 from amr.flow.grouping import FOUND, Grouping, not_found
+from amr.flow.runtime import plan_of
 from amr.flow.tallies import SumTallies
 from amr.formats.fields import as_number, keys_in
 from amr.report import Report
@@ -40,7 +40,7 @@ def command(keys: tuple[str, ...], summed: str | None, **values: Any) -> int:
       amr count --key keyword --key week --key region --sum hits logs/
     """
     grouping = Grouping(tuple(dict.fromkeys(keys)), summed)
-    totals: Flow[Any] = Flow(options.documents(values)._plan.then(grouping).totals(SumTallies()))
+    totals = plan_of(options.documents(values)).then(grouping).totals(SumTallies())
     total_name = summed or "count"
     while total_name in keys:
         total_name = f"total_{total_name}"

@@ -13,8 +13,9 @@ import anyio
 
 from amr.cli.messages import inert
 from amr.cli.options import FORMATS, Values
-from amr.flow.flow import Flow
 from amr.flow.job import Lists
+from amr.flow.plan import Plan
+from amr.flow.runtime import run_into
 from amr.flow.writing import WriteRecords, record_file, suffixes
 from amr.formats import output
 from amr.report import Report
@@ -91,12 +92,12 @@ class Display:
 
     async def show(
         self,
-        flow: Flow[Any],
+        counts: Plan,
         session: Session,
         as_rows: Callable[[Sequence[Any]], Sequence[Any]] = lambda pairs: pairs,
         check: Callable[[Report], None] = lambda report: None,
     ) -> Report:
-        """Run a flow of counts. `check` may refuse the result before any of it is shown."""
+        """Run a plan for counts. `check` may refuse the result before any of it is shown."""
 
         async def consume(lists: Lists, report: Report) -> None:
             async with self.open() as write:
@@ -113,10 +114,8 @@ class Display:
             with suppress(_NothingToWrite):
                 await consume(lists, report)
 
-        flow = flow.top(self.top) if self.top else flow
-        async with session.runtime._start(flow, session.options, consume_unless_empty) as job:
-            await job
-            return job.report
+        plan = counts.most_common(self.top) if self.top else counts
+        return await run_into(consume_unless_empty, plan, session.runtime, session.options)
 
     async def _print(self, data: bytes) -> None:
         if self._on_terminal and self.format != "table":

@@ -6,6 +6,7 @@ import click
 
 from amr.cli import options, running
 from amr.cli.showing import Display
+from amr.flow.runtime import plan_of
 
 
 @click.command("wordcount", epilog=options.INPUT_HELP)
@@ -22,6 +23,6 @@ def command(**values: Any) -> int:
     """
     documents, word_options = options.documents(values), options.word_options(values)
     with options.usage_errors():
-        counts = documents.words(**word_options).frequencies()
+        counts = plan_of(documents.words(**word_options).frequencies())
     display = Display(values, ("word", "count"))
     return running.run(values, lambda session: display.show(counts, session))

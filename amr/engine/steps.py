@@ -253,9 +253,8 @@ def _retry(
                 # Unless it is final, the first error is the one to show: a step that changed
                 # its record may fail differently the second time.
                 attempts += 1
-                error = (
-                    raised if isinstance(raised, InputError | UsageError | DiskFullError) else error
-                )
+                if isinstance(raised, InputError | UsageError | DiskFullError):
+                    error = raised
             else:
                 if task.increments:
                     task.credit(arguments, index)

@@ -19,6 +19,7 @@ from amr.flow import options as opts
 from amr.flow.job import Consumer, Job, Rows
 from amr.flow.network import Network
 from amr.flow.options import Options, RunOptions
+from amr.flow.plan import Plan
 from amr.report import Report
 from amr.tasks import load, wait_out
 from amr.workers.nursery import Nursery, usable_cores
@@ -92,13 +93,13 @@ class Runtime:
         self, flow: Runnable[R], **options: Unpack[RunOptions]
     ) -> AbstractAsyncContextManager[Job[R]]:
         """`async with runtime.start(flow) as job`. Leaving the block cancels what is unfinished."""
-        return self._start(flow, options)
+        return self._start(plan_of(flow), options)
 
     @asynccontextmanager
     async def stream(self, flow: Flow[T], **options: Unpack[RunOptions]) -> AsyncIterator[Rows[T]]:
         """`Flow.stream` on this runtime."""
         rows = Rows[T]()
-        async with self._start(flow, options, rows._offer, WINDOW) as job:
+        async with self._start(plan_of(flow), options, rows._offer, WINDOW) as job:
             rows._follow(job)
             yield rows
 
@@ -108,32 +109,28 @@ class Runtime:
         """`Flow.write` on this runtime."""
         from amr.flow.writing import writer_for
 
-        async with self._start(flow, options, writer_for(os.fspath(path))) as job:
-            await job
-            return job.report
+        return await run_into(writer_for(os.fspath(path)), plan_of(flow), self, options)
 
     @asynccontextmanager
     async def _start(
         self,
-        flow: Runnable[Any],
+        plan: Plan,
         options: RunOptions,
         consumer: Consumer | None = None,
         window: int | None = None,
     ) -> AsyncIterator[Job[Any]]:
-        if not hasattr(flow, "_plan"):
-            raise TypeError(f"expected a flow, such as amr.items(...), not {type(flow).__name__}")
         if not self._resources or self._loop is not asyncio.get_running_loop():
             raise RuntimeError(
                 "use a Runtime inside `async with amr.Runtime() as runtime`, on its loop"
             )
-        stage = flow._plan.finished()
+        stage = plan.finished()
         context = Context(self._resources, opts.policy_from(options), services=self._network)
         if folder := options.get("checkpoint"):
             from amr.flow.recipes import recipes
 
             context.checkpoint_folder = os.path.expanduser(folder)  # noqa: ASYNC240
             context.recipes = recipes(stage, options.get("version"))
-        job: Job[Any] = Job(flow._plan, stage, context, consumer, window)
+        job: Job[Any] = Job(plan, stage, context, consumer, window)
         self._jobs.add(job)
         try:
             async with job._owned():
@@ -195,6 +192,19 @@ class _Default:
 
 
 _default = _Default()
+
+
+def plan_of(flow: Runnable[Any]) -> Plan:
+    if not hasattr(flow, "_plan"):
+        raise TypeError(f"expected a flow, such as amr.items(...), not {type(flow).__name__}")
+    return flow._plan
+
+
+async def run_into(consumer: Consumer, plan: Plan, runtime: Runtime, options: RunOptions) -> Report:
+    """For the commands and writers, which take a job's records as they come."""
+    async with runtime._start(plan, options, consumer) as job:
+        await job
+        return job.report
 
 
 def runtime_for(

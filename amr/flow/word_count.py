@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from amr.checks import KIB, MIB
+from amr.checks import MIB
 from amr.engine.blocks import Block
 from amr.engine.parts import Chunk, Origin, helpings
 from amr.engine.reducers.base import Reducer
@@ -18,10 +18,8 @@ from amr.flow.reading import Words, joined
 from amr.flow.tallies import SumTallies
 from amr.formats import worth_numpy
 from amr.formats.tally import Tally
-from amr.formats.word_count import ChunkCounts, partitioned
+from amr.formats.word_count import SCAN, ChunkCounts, partitioned
 from amr.formats.words import Tokenizer, slices
-
-_SLICE = 256 * KIB
 
 
 class Texts(Words):
@@ -51,15 +49,15 @@ class CountChunks(Reducer):
         if sum(map(len, records)) < MIB:  # a page's counts are no smaller than its text
             return records
         counts = ChunkCounts(self.tokenizer)
-        for text in records:
+        for text in _in_slices(records):
             counts.add_text(text)
         return [counts.as_plain_data()]
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
-        for counts in self._filled(_add, _in_slices(chunks), task):
-            for partition, share in enumerate(
-                partitioned(counts.merged(), task.program.partitions)
-            ):
+        records = _in_slices(record for chunk in chunks for record in chunk.records)
+        for counts in self._filled(_add, records, task):
+            shares = partitioned(counts.merged(), task.program.partitions)
+            for partition, share in enumerate(shares):
                 if any(share):
                     yield partition, task.block([share])
 
@@ -92,10 +90,10 @@ class CountChunks(Reducer):
         yield counts
 
 
-def _in_slices(chunks: Iterator[Chunk]) -> Iterator[Any]:
-    """So that counts are weighed often enough."""
-    for record in (record for chunk in chunks for record in chunk.records):
-        yield from slices(record, _SLICE) if isinstance(record, bytes) else [record]
+def _in_slices(records: Iterable[Any]) -> Iterator[Any]:
+    """Records are texts, or counts from a checkpoint."""
+    for record in records:
+        yield from slices(record, SCAN) if isinstance(record, bytes) else [record]
 
 
 def _add(counts: ChunkCounts, record: Any) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from amr.checks import KIB, MIB
 from amr.formats import worth_numpy
 from amr.formats.tally import Tally
-from amr.formats.words import Tokenizer, slices
+from amr.formats.words import Tokenizer
 
 if TYPE_CHECKING:
     from amr.formats.arrays import Array
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     Counts = tuple[dict[int, Rows], dict[bytes, int]]
 
-_SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
+SCAN = 256 * KIB  # the masks of one scan fit in the CPU's cache
 _SORT = 4 * MIB
 _WORDS_AT_ONCE = 20_000
 
@@ -38,24 +38,23 @@ class ChunkCounts:
         self._loose_size = self._packed_size = 0
 
     def add_text(self, text: bytes) -> None:
-        for piece in slices(text, _SCAN):
-            self._unscanned.append(piece)
-            self._unscanned_size += len(piece)
-            if self._unscanned_size >= _SCAN:
-                self._scan()
+        """Best in slices of about SCAN bytes."""
+        self._unscanned.append(text)
+        self._unscanned_size += len(text)
+        if self._unscanned_size >= SCAN:
+            self._scan()
 
     def add_counts(self, counts: Counts) -> None:
         packed, loose = counts
-        for width, tally in packed.items():
-            self._add_packed(width, tally)
+        for width, found in packed.items():
+            self._add_packed(width, found)
         self.loose.update(loose)
         self._loose_size += sum(map(len, loose))
 
     def as_plain_data(self) -> tuple[dict[int, tuple[bytes, bytes]], dict[bytes, int]]:
         packed, loose = self.merged()
-        return {
-            w: (t.rows.tobytes(), t.counts.astype("<i8").tobytes()) for w, t in packed.items()
-        }, loose
+        plain = {w: (r.rows.tobytes(), r.counts.astype("<i8").tobytes()) for w, r in packed.items()}
+        return plain, loose
 
     def add_plain_data(self, data: tuple[dict[int, tuple[bytes, bytes]], dict[bytes, int]]) -> None:
         from numpy import frombuffer
@@ -77,43 +76,43 @@ class ChunkCounts:
         """Everything so far, as `add_counts` takes it."""
         self._scan()
         self._sort()
-        for width, tallies in self.packed.items():
-            if len(tallies) > 1:
+        for width, pieces in self.packed.items():
+            if len(pieces) > 1:
                 from amr.formats import word_scan
 
-                self.packed[width] = [word_scan.merge(tallies)]
+                self.packed[width] = [word_scan.merge(pieces)]
         self._loose_size = sum(map(len, self.loose))
         self._packed_size = sum(len(r.counts) * (w + 8) for w, (r,) in self.packed.items())
-        return {width: tallies[0] for width, tallies in self.packed.items()}, dict(self.loose)
+        return {width: pieces[0] for width, pieces in self.packed.items()}, dict(self.loose)
 
     def word_counts(self) -> Iterator[Tally]:
         """Words with counts. A word that several chunks hold may come more than once."""
         packed, loose = self.merged()
-        for tally in packed.values():
+        for found in packed.values():
             from amr.formats import word_scan
 
-            plain = word_scan.is_ascii(tally.rows)
+            plain = word_scan.is_ascii(found.rows)
             if plain.any():
-                yield from self._ascii_words(word_scan.select(tally, plain))
-            rest = word_scan.select(tally, ~plain)
+                yield from self._ascii_words(word_scan.select(found, plain))
+            rest = word_scan.select(found, ~plain)
             for chunk, count in zip(word_scan.unpack(rest.rows), rest.counts.tolist(), strict=True):
                 loose[chunk] = loose.get(chunk, 0) + count
         chunks = iter(loose.items())
         while some := dict(islice(chunks, _WORDS_AT_ONCE)):
             yield Tally.of(self._tokenizer.count_words(some))
 
-    def _ascii_words(self, tally: Rows) -> Iterator[Tally]:
+    def _ascii_words(self, found: Rows) -> Iterator[Tally]:
         from amr.formats import tally_arrays, word_scan
 
         tokenizer = self._tokenizer
         if not tokenizer.keep_case:
-            tally = tally._replace(rows=word_scan.lower_ascii(tally.rows))
+            found = found._replace(rows=word_scan.lower_ascii(found.rows))
         if tokenizer.name == "unicode":
-            letters = tally.rows.view("u1")
+            letters = found.rows.view("u1")
             alphanumeric = ((letters != ord("_")) & (letters != 0)).view("u8")
-            tally = word_scan.select(tally, word_scan.either(alphanumeric) != 0)
-        for start in range(0, len(tally.rows), _WORDS_AT_ONCE):
-            rows, counts = (column[start : start + _WORDS_AT_ONCE] for column in tally)
+            found = word_scan.select(found, word_scan.either(alphanumeric) != 0)
+        for start in range(0, len(found.rows), _WORDS_AT_ONCE):
+            rows, counts = (column[start : start + _WORDS_AT_ONCE] for column in found)
             if tokenizer.filters:
                 kept = list(map(tokenizer.keeps, map(bytes.decode, word_scan.unpack(rows))))
                 rows, counts = rows.compress(kept, axis=0), counts.compress(kept)
@@ -164,11 +163,11 @@ def partitioned(counts: Counts, count: int) -> list[Counts]:
     shares: list[Counts] = [({}, {}) for _ in range(count)]
     for chunk, times in loose.items():
         shares[zlib.crc32(chunk) % count][1][chunk] = times
-    for width, tally in packed.items():
+    for width, found in packed.items():
         from amr.formats import word_scan
 
-        homes = (word_scan.row_hashes(tally.rows) >> 40) * count >> 24
+        homes = (word_scan.row_hashes(found.rows) >> 40) * count >> 24
         for home, (share, _) in enumerate(shares):
             if (mine := homes == home).any():
-                share[width] = word_scan.select(tally, mine)
+                share[width] = word_scan.select(found, mine)
     return shares

@@ -64,9 +64,8 @@ class Vocabulary:
                 chunks += word_scan.unpack(distinct)
         words, firsts, sizes = self._tokenize(chunks)
         sizes = sizes.take(kinds)
-        return words.take(spread(firsts.take(kinds), sizes)), np.append(0, sizes.cumsum()).take(
-            ends
-        )
+        words_before = np.append(0, sizes.cumsum())
+        return words.take(spread(firsts.take(kinds), sizes)), words_before.take(ends)
 
     def _tokenize(self, chunks: list[bytes]) -> tuple[Array, Array, Array]:
         """The chunks' words in a row, and for each chunk where its words start and how many."""

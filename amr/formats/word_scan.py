@@ -120,14 +120,14 @@ def count_rows(pieces: list[Array]) -> Rows:
     return Rows(distinct, np.diff(firsts, append=len(rows)))
 
 
-def merge(tallies: list[Rows]) -> Rows:
-    order, firsts, distinct = group_rows(np.concatenate([tally.rows for tally in tallies]))
-    counts = np.concatenate([tally.counts for tally in tallies]).take(order)
+def merge(pieces: list[Rows]) -> Rows:
+    order, firsts, distinct = group_rows(np.concatenate([counted.rows for counted in pieces]))
+    counts = np.concatenate([counted.counts for counted in pieces]).take(order)
     return Rows(distinct, np.add.reduceat(counts, firsts))
 
 
-def select(tally: Rows, chosen: Array) -> Rows:
-    return Rows(tally.rows.compress(chosen, axis=0), tally.counts.compress(chosen))
+def select(counted: Rows, chosen: Array) -> Rows:
+    return Rows(counted.rows.compress(chosen, axis=0), counted.counts.compress(chosen))
 
 
 def either(rows: Array) -> Array:

@@ -14,7 +14,7 @@ from amr.flow.document import Document
 from amr.flow.flow import Flow
 from amr.flow.job import Lists
 from amr.flow.options import Options
-from amr.flow.runtime import Runtime, runtime_for
+from amr.flow.runtime import Runtime, plan_of, run_into, runtime_for
 from amr.formats.words import Tokenizer, WordOptions
 from amr.index import store
 from amr.index.inverting import DocumentTexts, Invert
@@ -43,14 +43,11 @@ async def build_index(
     tokenizer = Tokenizer.from_options(
         **{k: rest.pop(k) for k in WordOptions.__annotations__ if k in rest}
     )
-    flow: Flow[Any] = Flow(
-        documents._plan.then(DocumentTexts(tokenizer)).shuffle(Invert(tokenizer))
-    )
+    plan = plan_of(documents).then(DocumentTexts(tokenizer)).shuffle(Invert(tokenizer))
     opening, run_options = runtime_for(rest, runtime)
     write = partial(_write, os.fspath(path), tokenizer)
-    async with opening as opened, opened._start(flow, run_options, write) as job:
-        await job
-        return job.report
+    async with opening as opened:
+        return await run_into(write, plan, opened, run_options)
 
 
 async def _write(path: str, tokenizer: Tokenizer, lists: Lists, report: Report) -> None:

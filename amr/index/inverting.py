@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from amr.checks import KIB, MIB
 from amr.engine.blocks import Block
-from amr.engine.parts import Chunk, Origin
+from amr.engine.parts import Chunk, Origin, helpings
 from amr.engine.reducers.base import Reducer
 from amr.engine.task import Task
 from amr.errors import UsageError
@@ -83,23 +83,19 @@ class Invert(Reducer):
                 yield [[(firsts[-1] + row[0], *row[1:]) for row in table]]
             firsts.append(firsts[-1] + block.load(0))
         for bucket in range(2, len(blocks[0])):
-            for parts in _helpings(blocks, firsts, bucket, task.memory // 16):
+            # When a bucket does not fit in memory, its words are each spread over several pages.
+            for parts in helpings(_parts(blocks, firsts, bucket), _size, task.memory // 16):
                 yield list(pages.paginate(pages.merge(parts)))
 
 
-def _helpings(
-    blocks: Sequence[Block], firsts: list[int], bucket: int, most: int
-) -> Iterator[list[Postings]]:
-    """When a bucket does not fit in memory, its words are each spread over several pages."""
-    parts, size = [], 0
+def _parts(blocks: Sequence[Block], firsts: list[int], bucket: int) -> Iterator[Postings]:
     for block, first in zip(blocks, firsts, strict=False):
         if part := block.load(bucket):
-            parts.append(part._replace(documents=part.documents + first))
-            if (size := size + block.piece_size(bucket)) > most:
-                yield parts
-                parts, size = [], 0
-    if parts:
-        yield parts
+            yield part._replace(documents=part.documents + first)
+
+
+def _size(part: Postings) -> int:
+    return len(part.positions) + 12 * len(part.documents) + 20 * len(part.words)
 
 
 class _Batch:

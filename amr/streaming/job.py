@@ -16,7 +16,7 @@ from amr.flow.job import Lists
 from amr.flow.locations import MAX_BYTES
 from amr.flow.options import Options
 from amr.flow.plan import Plan
-from amr.flow.runtime import Runtime, runtime_for
+from amr.flow.runtime import Runtime, plan_of, run_into, runtime_for
 from amr.report import Report
 from amr.sources.http_rules import origin_of
 from amr.streaming import shipping
@@ -85,10 +85,8 @@ async def run_streaming(
         sources: Flow[Any] = start.items(splits)
         if urls:
             sources += start.urls(urls, max_bytes=max_bytes)
-        flow: Flow[Any] = Flow(_plan(sources._plan, work))
-        async with folder.claimed(), opened._start(flow, run_options, write) as job:
-            await job
-        return job.report
+        async with folder.claimed():
+            return await run_into(write, _plan(plan_of(sources), work), opened, run_options)
 
 
 def _as_list(paths: Path | Iterable[Path]) -> list[str]:

@@ -43,19 +43,14 @@ def fold_duplicates(records: Records, ordering: Ordering) -> Records:
         return records
     firsts, repeats = [], []
     for width, chosen in word_scan.by_width(records.sizes):
+        spans = records.starts.take(chosen), records.sizes.take(chosen)
         if width and len(chosen):
-            rows = word_scan.pack(
-                records.data, records.starts.take(chosen), records.sizes.take(chosen), width
-            )
+            rows = word_scan.pack(records.data, *spans, width)
             order, runs, _ = word_scan.group_rows(rows)
             firsts.append(chosen.take(order.take(runs)))
             repeats.append(np.diff(runs, append=len(order)))
         elif len(chosen):
-            lines = list(
-                word_scan.cut_out(
-                    records.data, records.starts.take(chosen), records.sizes.take(chosen)
-                )
-            )
+            lines = list(word_scan.cut_out(records.data, *spans))
             place, counts = dict(zip(lines, chosen.tolist(), strict=True)), Counter(lines)
             firsts.append(np.array(list(place.values())))
             repeats.append(np.array(list(counts.values())))

@@ -93,10 +93,8 @@ class Records(NamedTuple):
             yield from gather(self.data, self.starts, self.sizes)
             return
         for span in _slices(self.sizes * self.repeats):
-            lines = b"".join(gather(self.data, self.starts[span], self.sizes[span])).splitlines(
-                True
-            )
-            yield b"".join(map(mul, lines, self.repeats[span].tolist()))
+            lines = b"".join(gather(self.data, self.starts[span], self.sizes[span]))
+            yield b"".join(map(mul, lines.splitlines(keepends=True), self.repeats[span].tolist()))
 
     def key_range(self, wanted: KeyRange, separator: bytes) -> tuple[Array, Array]:
         """Starts and lengths of a range of each key's fields. A missing range has length -1."""

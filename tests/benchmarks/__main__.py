@@ -276,6 +276,7 @@ def cluster(bench):
         rivals = {"amr": [*count, file], "dask.bag": [*WORDS, "dask_text", file, address]}
         bench.race("text, on a cluster", rivals, counts_are(corpora.text_counts("en", file)))
         bench.gauge([*GAUGES, "through_the_caller", address, urls])
+        bench.gauge([*GAUGES, "cost_of_a_batch", address])
 
 
 def checkpoints(bench):

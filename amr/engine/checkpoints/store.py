@@ -75,14 +75,11 @@ class Store:
         # A killed process leaves the file consistent; after a power cut, the checksums decide.
         database.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF")
         ours = database.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
-        if (
-            ours
-            and (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION
-        ):
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if ours and version > FORMAT_VERSION:
             raise JobError(f"{self.path} has format {version}, from a newer amr; upgrade amr")
-        if database.execute("SELECT type, name FROM sqlite_master").fetchall() != [
-            ("table", "entries")
-        ]:
+        schema = database.execute("SELECT type, name FROM sqlite_master").fetchall()
+        if schema != [("table", "entries")]:
             raise sqlite3.DatabaseError("not a checkpoint's schema")
         if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("damaged")

@@ -88,9 +88,21 @@ async def through_the_caller(cluster, urls):
     flow = amr.urls(Path(urls).read_text().split()).words().frequencies()
     report = (await flow.run(cluster=cluster, allow_private=True)).report
     print(f"bytes through the caller: {carried / report.bytes_read:.1%} of the input")
-    async with amr.Runtime(cluster=cluster) as runtime:
-        times = [await timed(runtime.run(amr.items([1]).map(abs))) for _ in range(30)]
-        print(f"one task and its result, median: {statistics.median(times):.0f} ms")
+
+
+async def cost_of_a_batch(cluster):
+    """The CPU time that coordinating takes, from batches that each hold one idle call."""
+    from distributed import Client
+
+    from amr.engine.inbox import Pace
+
+    Pace.observe = lambda *arguments, **options: None
+    async with Client(cluster, asynchronous=True, set_as_default=False) as client:
+        before = time.process_time(), await client.run_on_scheduler(time.process_time)
+        await amr.items(range(1000)).map(abs).frequencies().run(cluster=client)
+        after = time.process_time(), await client.run_on_scheduler(time.process_time)
+    for who, start, end in zip(("caller", "scheduler"), before, after, strict=True):
+        print(f"the {who}'s CPU for each batch, merges included: {end - start:.1f} ms")
 
 
 async def slow_hosts(path):

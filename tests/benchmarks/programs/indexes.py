@@ -4,6 +4,8 @@ import pickle
 import re
 import sqlite3
 import sys
+from array import array
+from collections import defaultdict
 from pathlib import Path
 
 
@@ -19,29 +21,30 @@ def fts5(folder, output):
         database.executemany("INSERT INTO t VALUES (?)", texts)
 
 
-def invert(paths):
-    index = {}
-    for path in paths:
-        positions = {}
+def invert(documents):
+    """Packed, since pickling lists of numbers would take most of the time."""
+    index = defaultdict(list)
+    for number, path in documents:
+        positions = defaultdict(list)
         for position, word in enumerate(re.findall(r"\w+", path.read_text().lower())):
-            positions.setdefault(word, []).append(position)
+            positions[word].append(position)
         for word, found in positions.items():
-            index.setdefault(word, []).append((path.name, found))
-    return index
+            index[word] += number, len(found), *found
+    return {word: array("I", numbers).tobytes() for word, numbers in index.items()}
 
 
 def merge(indexes):
-    merged = {}
+    merged = defaultdict(bytes)
     for index in indexes:
         for word, postings in index.items():
-            merged.setdefault(word, []).extend(postings)
+            merged[word] += postings
     return merged
 
 
 def dask_bag(folder, output):
     import dask.bag
 
-    paths = dask.bag.from_sequence(sorted(Path(folder).iterdir()), npartitions=8)
+    paths = dask.bag.from_sequence(enumerate(sorted(Path(folder).iterdir())), npartitions=8)
     Path(output).write_bytes(pickle.dumps(paths.reduction(invert, merge).compute()))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from operator import add, itemgetter
 
 CORES = len(os.sched_getaffinity(0))
@@ -137,6 +137,21 @@ def amr_keyed(operator, path):
     print(amr.run(flow.reduce(add)))
 
 
+def grouped(pairs):
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def regrouped(parts):
+    groups = defaultdict(list)
+    for part in parts:
+        for key, values in part.items():
+            groups[key] += values
+    return groups
+
+
 def dask_keyed(operator, path):
     import csv
 
@@ -149,13 +164,13 @@ def dask_keyed(operator, path):
         runs = sales.map_partitions(sorted, key=itemgetter(1)).compute()
         print(sum(map(itemgetter(1), sorted(runs, key=itemgetter(1)))))
         return
+    if operator == "group_by_key":  # its own groupby is several times slower than this
+        print(sum(map(max, sales.reduction(grouped, regrouped).compute().values())))
+        return
     totals = sales.foldby(0, lambda total, row: total + row[1], 0, add, 0).pluck(1)
     bag = {
         "reduce_by_key": lambda: totals,
         "fold_by_key": lambda: totals,
-        "group_by_key": lambda: sales.groupby(itemgetter(0), shuffle="tasks").map(
-            lambda g: max(g[1])[1]
-        ),
         "join": lambda: sales.join(tiers, itemgetter(0)).map(lambda row: row[0][1] * row[1][1]),
         "distinct": lambda: sales.pluck(1).distinct(),
         "top": lambda: sales.pluck(1).topk(10),
