@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from amr.errors import describe
@@ -69,6 +69,21 @@ class Report:
     def complete(self) -> bool:
         """Whether the job has ended with every input in its result."""
         return self.finished and not self.failures and not self.pending
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, as far as the inputs are: errors become their messages."""
+        facts = {field.name: getattr(self, field.name) for field in fields(self)}
+        failures = [
+            {
+                "input": f.input,
+                "position": f.position,
+                "error": describe(f.error),
+                "attempts": f.attempts,
+            }
+            for f in self.failures
+        ]
+        pending = ["..." if name is ... else name for name in self.pending]
+        return facts | {"failures": failures, "pending": pending, "complete": self.complete}
 
     def copy(self) -> Report:
         return replace(

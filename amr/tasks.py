@@ -1,10 +1,45 @@
-"""Small helpers for code that must behave under asyncio's cancellation and anyio's alike."""
+"""Small helpers for async code."""
 
 import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import anyio
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def async_with(
+    generator: Callable[P, AsyncIterator[T]],
+) -> Callable[P, AbstractAsyncContextManager[T]]:
+    """`asynccontextmanager` for public names, whose misuse should say what to write."""
+    manager, name = asynccontextmanager(generator), generator.__name__.lstrip("_")
+
+    @wraps(generator)
+    def make(*arguments: P.args, **options: P.kwargs) -> AbstractAsyncContextManager[T]:
+        return _Block(manager(*arguments, **options), name)
+
+    return make
+
+
+class _Block(AbstractAsyncContextManager[T]):
+    def __init__(self, manager: AbstractAsyncContextManager[T], name: str) -> None:
+        self._manager, self._name = manager, name
+
+    async def __aenter__(self) -> T:
+        return await self._manager.__aenter__()
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        return await self._manager.__aexit__(*exception)
+
+    def _misused(self) -> NoReturn:
+        raise TypeError(f"{self._name}() opens a block: use it in `async with ... as`")
+
+    __await__ = __aiter__ = _misused
 
 
 async def wait_out(task: asyncio.Future[Any]) -> None:

@@ -48,7 +48,11 @@ async def test_the_aiohttp_server(server, monkeypatch):
     await run(blocks("docs/embedding.md")[0], names := {"__name__": "__main__"})
     async with TestClient(TestServer(names["app"])) as client:
         response = await client.get("/", params={"url": server.page("/", "a b a")})
-        assert await response.json() == {"words": [["a", 2], ["b", 1]], "failed": []}
+        assert await response.json() == {
+            "words": [["a", 2], ["b", 1]],
+            "failed": [],
+            "too_slow": [],
+        }
 
 
 def test_links_lead_somewhere():

@@ -25,11 +25,13 @@ from amr.report import Report
     required=True,
     help="Group by this column or dotted path. Repeat it for more.",
 )
-@click.option("--sum", "summed", metavar="FIELD", help="Add up this field, instead of counting.")
+@click.option(
+    "--sum", "sums", metavar="FIELD", multiple=True, help="Add up this field, instead of counting."
+)
 @options.results
 @options.inputs
 @options.running
-def command(keys: tuple[str, ...], summed: str | None, **values: Any) -> int:
+def command(keys: tuple[str, ...], sums: tuple[str, ...], **values: Any) -> int:
     """Group records by fields, and count them: GROUP BY for JSON Lines, JSON arrays, CSV and TSV.
 
     A missing field, a null and an empty cell count under the empty key. A list counts once under
@@ -39,6 +41,9 @@ def command(keys: tuple[str, ...], summed: str | None, **values: Any) -> int:
       amr count --key name.first people.jsonl
       amr count --key keyword --key week --key region --sum hits logs/
     """
+    if len(sums) > 1:
+        raise click.UsageError("--sum takes one field; run the command once for each")
+    summed = sums[0] if sums else None
     grouping = Grouping(tuple(dict.fromkeys(keys)), summed)
     totals = plan_of(options.documents(values)).then(grouping).totals(SumTallies())
     total_name = summed or "count"

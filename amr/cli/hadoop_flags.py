@@ -36,7 +36,7 @@ def separate(words: list[str], ours: dict[str, bool]) -> tuple[list[str], list[t
             own += [word, *([_value(word, rest)] if ours[option] and not equals else [])]
         elif not word.startswith("-"):
             if not flags or flags[-1][0] not in _MANY:
-                raise ValueError(f"unexpected argument {word!r}; put a whole command in quotes")
+                raise ValueError(f"unexpected argument {word!r}; {_hint(word, flags)}")
             flags.append((flags[-1][0], word))
         elif word.startswith("-D"):
             flags.append(("D", word[2:] or _value(word, rest)))
@@ -47,7 +47,11 @@ def separate(words: list[str], ours: dict[str, bool]) -> tuple[list[str], list[t
         elif name in _GENERIC | _SINGLE | _MANY:
             flags.append((name, attached if equals else _value(word, rest)))
         else:
-            raise ValueError(f"unknown option {word}")
+            from difflib import get_close_matches
+
+            alike = get_close_matches(name, _GENERIC | _SINGLE | _MANY | _SWITCHES, 1)
+            hint = f"; did you mean -{alike[0]}?" if alike else ""
+            raise ValueError(f"unknown option {word}{hint}")
     return own, flags
 
 
@@ -91,6 +95,13 @@ def job_arguments(flags: list[tuple[str, str]]) -> dict[str, Any]:
         "input_format": first.get("inputformat"),
         "lazy_output": "lazyOutput" in given,
     }
+
+
+def _hint(stray: str, flags: list[tuple[str, str]]) -> str:
+    if stray.endswith(".jar") or stray == "jar":
+        return "amr needs no jar"
+    after_files = flags and flags[-1][0] == "files"
+    return "-files takes commas between names" if after_files else "put a whole command in quotes"
 
 
 def _value(flag: str, rest: Iterator[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 
 import click
 
@@ -23,6 +24,14 @@ def read_inputs(path: str) -> list[str]:
     return [os.fsdecode(name.encode()) for name in names]  # as if from the command line
 
 
+def holds_urls(path: str) -> bool:
+    if not os.path.isfile(path):  # a pipe can be read only once
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(re.match(rb"(?:https?://\S+\s+){2}", file.read(4096)))
+    return False
+
+
 def read_stopwords(path: str) -> list[str]:
     """Separated by spaces, commas or semicolons. `#` starts a comment, as does Snowball's `|`."""
     lines = (re.split(r"\||\s#\s", line)[0] for line in _lines(path))
@@ -37,7 +46,7 @@ def _first_cell(line: str) -> str:
 
 def _lines(path: str) -> list[str]:
     raw = Raw(
-        path, StandardInput() if path == "-" else LocalFile(os.path.expanduser(path), UNKNOWN)
+        path, StandardInput.take() if path == "-" else LocalFile(os.path.expanduser(path), UNKNOWN)
     )
     try:
         data = b"".join(raw.text(lambda codec: None))

@@ -12,6 +12,7 @@ import click
 
 from amr import checks
 from amr.cli import lists
+from amr.cli.messages import complain, inert
 from amr.flow.start import Documents, located
 from amr.formats.words import TOKENIZERS, WordOptions
 
@@ -131,6 +132,8 @@ def documents(values: Values) -> Documents:
         ):
             raise click.UsageError("name at least one INPUT: a URL, file, folder, glob or -")
         names = ["-"]
+    if len(values["inputs"]) == 1 and not values["quiet"] and lists.holds_urls(names[0]):
+        complain(f"{inert(names[0])} is read as text; to fetch the URLs that it lists, use -i")
     outputs = [path for name in ("output", "report") if (path := values.get(name))]
     refuse_to_overwrite(outputs, [*names, *values["inputs_from"], values.get("stopwords")])
     headers = {}

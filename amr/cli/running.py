@@ -10,14 +10,13 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import fields
 from typing import Any
 
 import click
 
 from amr.cli.messages import complain, inert, plural, say
 from amr.cli.options import Values, given, usage_errors
-from amr.errors import JobError, describe
+from amr.errors import JobError
 from amr.flow.options import RunOptions, policy_from
 from amr.flow.runtime import Runtime, run_on_new_loop
 from amr.report import Report
@@ -102,6 +101,8 @@ def run(values: Values, work: Callable[[Session], Awaitable[Report]]) -> int:
     try:
         report = run_on_new_loop(main())
     except asyncio.CancelledError:
+        if values["checkpoint"] and not values["quiet"]:
+            complain("interrupted; the same command resumes from the checkpoint")
         return 128 + stopped_by[0]
     _sum_up(report, values)
     return 1 if report.failures else 0
@@ -120,6 +121,8 @@ def _sum_up(report: Report, values: Values) -> None:
         complain(f"and {unnamed:,} more failures; -v or --report FILE names them all")
     if values["quiet"]:
         return
+    if not report.total:
+        complain("found nothing to read")
     if report.skipped:
         complain(f"skipped {plural(report.skipped, 'binary file')}")
     guesses = sorted(report.guessed_encodings.items())
@@ -142,15 +145,4 @@ def _size(size: int) -> str:
 def _as_json(report: Report) -> bytes:
     import json
 
-    facts = {field.name: getattr(report, field.name) for field in fields(report)}
-    facts["complete"] = report.complete
-    facts["failures"] = [
-        {
-            "input": f.input,
-            "position": f.position,
-            "error": describe(f.error),
-            "attempts": f.attempts,
-        }
-        for f in report.failures
-    ]
-    return json.dumps(facts, indent=2, default=str).encode() + b"\n"
+    return json.dumps(report.as_dict(), indent=2, default=str).encode() + b"\n"

@@ -1,5 +1,6 @@
 """`amr search`."""
 
+import os
 from typing import Any
 
 import click
@@ -21,7 +22,7 @@ class _KeepsMinusWords(click.Command):
             return (
                 argument[:1] == "-"
                 and argument[1:2] != "-"
-                and argument not in ("-", "-o", "-h", "-q")
+                and argument not in ("-", "-o", "-h", "-q", "-v")
             )
 
         return super().parse_args(ctx, [f" {a}" if is_word(a) else a for a in args])
@@ -41,6 +42,8 @@ def command(file: str, words: tuple[str, ...], **values: Any) -> None:
       amr search docs.index '"event loop" task OR coroutine -thread'
     """
     text = " ".join(words)
+    if not os.path.exists(file) and os.path.isfile(words[-1]):
+        raise click.UsageError(f"there is no index called {file}; the index comes before the query")
     try:
         query.parse(text, str.split)
     except InputError as error:

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import click
 
 from amr.cli.messages import inert
 from amr.cli.options import FORMATS, Values
@@ -69,6 +70,8 @@ class Display:
         self._path = None if values["output"] == "-" else values["output"]
         self._on_terminal = not self._path and sys.stdout.isatty()
         by_suffix = suffixes(self._path or "")[0].replace("ndjson", "jsonl")
+        if by_suffix in ("xlsx", "xls", "ods", "parquet") and not values["format"]:
+            raise click.UsageError(f"amr does not write .{by_suffix} files; name a .csv file")
         default = "table" if self._on_terminal else by_suffix if by_suffix in FORMATS else "tsv"
         self.format: str = values["format"] or default
         self.top: int | None = values["top"] or (_TABLE_ROWS if self.format == "table" else None)

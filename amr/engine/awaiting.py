@@ -100,8 +100,7 @@ class Awaiting:
             if not (parts := await self.inbox.take()):
                 break
             async with self._passing_on:  # so a full queue downstream holds us back
-                for part in parts:
-                    assert isinstance(part, Records)
+                for part in self._divided(parts):
                     batch = _Batch(part, self._step)
                     self._batches.append(batch)
                     self._queue.extend(zip(repeat(batch), count(), batch.arguments.records))
@@ -112,6 +111,12 @@ class Awaiting:
                 self._spawn(group)
         self._fed = True
         self._progress.notify()
+
+    def _divided(self, parts: list[Part]) -> Iterator[Records]:
+        """A checkpoint stores each input's output apart, so there no call may mix two."""
+        for part in parts:
+            assert isinstance(part, Records)
+            yield from part.by_input() if self._step.size and self._intake.journal else [part]
 
     async def _pass_on_results(self) -> None:
         last_sweep = anyio.current_time()

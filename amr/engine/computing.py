@@ -35,9 +35,7 @@ class Computing:
     ) -> None:
         self._intake, self._context, self._emit = intake, intake.context, emit
         context = intake.context
-        program = context.program(
-            steps, sink, intake.branch, not is_last, is_last and bool(intake.journal)
-        )
+        program = context.program(steps, sink, intake.branch, is_last, bool(intake.journal))
         self._shipment = Shipment(program)
         self._combines = sink.combines
         self._builtin = sink.builtin and all(step.builtin for step in steps)

@@ -161,8 +161,8 @@ class Context:
         steps: Sequence[Step],
         sink: Reducer,
         branch: int,
-        itemise: bool = False,
-        tapes: bool = False,
+        is_last: bool = True,
+        checkpointed: bool = False,
     ) -> Program:
         return Program(
             tuple(steps),
@@ -172,8 +172,8 @@ class Context:
             self.policy.retries,
             self.policy.skip_errors,
             max(self.resources.memory // 3 // self.slots, 16 * KIB),
-            itemise or tapes,
-            tapes,
+            is_last,
+            checkpointed,
         )
 
     def warm_up(self, preload: Sequence[str] = ()) -> None:

@@ -123,10 +123,8 @@ def _segments(branch: Branch, reducer: Reducer, intake: Intake) -> list[Segment]
             hand_over = partial(_hand_over, segments[0].inbox)
             segments.insert(0, Computing(intake, plain, Handoff(), hand_over, is_last=False))
     if intake.journal:
-        # Or one input's stored output would hold another's records.
-        apart = "map_batches" in (getattr(step, "verb", "") for step in branch.steps)
         for segment in segments:
-            segment.inbox.seams, segment.inbox.keeps_inputs_apart = intake.journal.seams, apart
+            segment.inbox.seams, segment.inbox.one_part_per_input = intake.journal.seams, True
     return segments
 
 

@@ -87,15 +87,16 @@ class Inbox:
         self.pace = pace
         self._parts: deque[Part] = deque()
         self._weight = 0
-        self._closed = self.keeps_inputs_apart = False
-        self.seams: Container[Point] | None = None
-        """With a checkpoint: no part grows across these, and no batch has two of one input."""
+        self._closed = False
+        self.seams: Container[Point] = ()
+        """No part grows across these."""
+        self.one_part_per_input = False
+        """In a batch: so that a checkpoint can tell which part an outcome speaks of."""
         self._filled, self._drained = Signal(), Signal()
 
     async def put(self, part: Part) -> None:
         last = self._parts[-1] if self._parts else None
-        apart = self.keeps_inputs_apart or (self.seams and part.start in self.seams)
-        if apart or not (isinstance(last, Records) and last.absorb(part)):
+        if part.start in self.seams or not (isinstance(last, Records) and last.absorb(part)):
             self._parts.append(part)
         self._weight += part.weight
         if last is None or self._has_a_batch():
@@ -117,8 +118,8 @@ class Inbox:
         room = self.pace.share_of(self._weight, takers) if self._closed else self.pace.weight
         batch: list[Part] = []
         divided: set[int] = set()
-        while self._parts and (not batch or (room > 0 and not self.keeps_inputs_apart)):
-            if self.seams is not None:
+        while self._parts and (not batch or room > 0):
+            if self.one_part_per_input:
                 if (inputs := _divided_inputs(self._parts[0])) & divided:
                     break
                 divided |= inputs
@@ -134,10 +135,9 @@ class Inbox:
         return batch
 
     def _cannot_grow(self) -> bool:
-        if self.seams is None or len(self._parts) < 2:
-            return self.keeps_inputs_apart
-        same_input = _divided_inputs(self._parts[0]) & _divided_inputs(self._parts[1])
-        return self.keeps_inputs_apart or bool(same_input)
+        if not self.one_part_per_input or len(self._parts) < 2:
+            return False
+        return bool(_divided_inputs(self._parts[0]) & _divided_inputs(self._parts[1]))
 
     def _has_a_batch(self) -> bool:
         if self._weight < self.pace.weight:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
-from itertools import accumulate, compress, islice
-from operator import iadd
+from itertools import accumulate, chain, compress, groupby, islice, pairwise
+from operator import iadd, itemgetter
 from sys import getsizeof
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -58,6 +58,11 @@ class Chunk(NamedTuple):
             return locate(indexes[index])
 
         return Chunk(list(compress(self.records, chosen)), locate_chosen)
+
+
+def each_input(chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:
+    pieces = chain.from_iterable(map(Chunk.by_input, chunks))
+    return (map(itemgetter(1), same) for _, same in groupby(pieces, itemgetter(0)))
 
 
 def regroup(chunks: Iterable[Chunk], multiple: int, least: int) -> Iterator[Chunk]:
@@ -138,17 +143,17 @@ class Records(Part):
 
     def split(self, weight: int, grain: int) -> tuple[Part, Part] | None:
         count = len(self.values)
-        each = self.weight // max(count, 1) or 1
-        cut = max(weight // each // grain, 1) * grain
-        if cut >= count:
-            return None
-        middle, origins = self.point(cut), self.origins
-        return (
-            Records(self.start, middle, cut * each, self.values[:cut], origins and origins[:cut]),
-            Records(
-                middle, self.end, (count - cut) * each, self.values[cut:], origins and origins[cut:]
-            ),
-        )
+        cut = max(weight // (self.weight // max(count, 1) or 1) // grain, 1) * grain
+        return None if cut >= count else (self._slice(0, cut), self._slice(cut, count))
+
+    def by_input(self) -> list[Records]:
+        sizes = (len(chunk.records) for _, chunk in Chunk(self.values, self.origin).by_input())
+        return [self._slice(*cuts) for cuts in pairwise(accumulate(sizes, initial=0))] or [self]
+
+    def _slice(self, start: int, stop: int) -> Records:
+        weight = (stop - start) * (self.weight // len(self.values) or 1)
+        values, origins = self.values[start:stop], self.origins and self.origins[start:stop]
+        return Records(self.point(start), self.point(stop), weight, values, origins)
 
     def absorb(self, other: Part) -> bool:
         """Take over the records of the next part, if it is a neighbour of the same kind."""

@@ -16,6 +16,7 @@ from amr.engine.parts import (
     CHUNK_RECORDS,
     Chunk,
     Origin,
+    each_input,
     in_lists,
     regroup,
     weigh,
@@ -118,7 +119,9 @@ class Apply(Call):
     def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
         call = partial(self._drain, task) if self.expands else self.function
         if self.verb == "map_batches":
-            chunks = regroup(chunks, self.size or 1, self.size or _FEW)
+            # A checkpoint stores each input's output apart, so there no call may mix two.
+            runs = each_input(chunks) if task.program.checkpointed else [chunks]
+            chunks = (c for run in runs for c in regroup(run, self.size or 1, self.size or _FEW))
         number = task.number_calls()
         count = 16  # calls between looks at how much they return
         for chunk in chunks:

@@ -105,9 +105,13 @@ class Program:
     skip_errors: bool
     memory: int
     """Bytes that one task may fill with its own tables."""
-    itemise: bool = False
-    """Whether counters are needed input by input."""
-    tapes: bool = False
+    is_last: bool = True
+    """Of its stage's segments."""
+    checkpointed: bool = False
+
+    @property
+    def tapes(self) -> bool:
+        return self.checkpointed and self.is_last
 
     def __call__(self, assignment: Assignment, cursor: Cursor) -> Outcome:
         started = time.perf_counter()
@@ -183,7 +187,8 @@ class Task:
 
     def credit(self, chunk: Chunk | None = None, index: int = 0) -> None:
         """The call that made the latest increments has succeeded."""
-        number = chunk.locate(index)[0] if chunk and self.program.itemise else int(self.start)
+        by_input = self.program.checkpointed or not self.program.is_last  # or all commit together
+        number = chunk.locate(index)[0] if chunk and by_input else int(self.start)
         totals = self.outcome.counters.get(number)
         if totals is None:
             totals = self.outcome.counters[number] = Counter()

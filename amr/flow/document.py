@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from amr.checks import MIB
-from amr.errors import BinaryInputError, SkippedInputError
+from amr.errors import BinaryInputError, SkippedInputError, UsageError
 from amr.formats import decoding, html
 from amr.sources import compression
 from amr.sources.blobs import Blob, InMemory
@@ -107,6 +107,11 @@ class Document:
             other.location,
             other.data,
         )
+
+    if not TYPE_CHECKING:
+
+        def __getitem__(self, key: object) -> NoReturn:
+            raise UsageError("this is a whole document; for its records, add .jsonl() or .csv()")
 
     def __hash__(self) -> int:
         return hash(self.location)

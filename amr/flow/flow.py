@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Unpack, overload
 
@@ -25,6 +24,7 @@ from amr.flow.results import CounterResult, DictResult, ListResult
 from amr.flow.runtime import runtime_for
 from amr.formats.words import Tokenizer, WordOptions
 from amr.report import Report
+from amr.tasks import async_with
 
 T_co = TypeVar("T_co", covariant=True)
 R_co = TypeVar("R_co", covariant=True, default=Any)
@@ -40,6 +40,9 @@ class Runnable(Generic[R_co]):
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+
+    def __repr__(self) -> str:
+        return "<amr flow: await it, or pass it to amr.run>"
 
     def __await__(self) -> Generator[Any, None, R_co]:
         return self.run().__await__()
@@ -194,7 +197,7 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
 
     # Running
 
-    @asynccontextmanager
+    @async_with
     async def stream(self, **options: Unpack[Options]) -> AsyncIterator[Rows[T_co]]:
         """`async with flow.stream() as rows`, then `async for`. Leaving cancels the rest."""
         runtime, for_run = runtime_for(options)
@@ -220,3 +223,7 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
             raise TypeError("a flow is a plan: `await flow`, `amr.run(flow)` or use flow.stream()")
 
         __aiter__ = __iter__
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = "; it is a plan, so await it first" if hasattr(CounterResult, name) else ""
+            raise AttributeError(f"a flow has no {name!r}{hint}", name=name, obj=self)

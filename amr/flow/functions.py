@@ -16,14 +16,17 @@ _COROUTINE_BATCH = 100
 def step_for(verb: Verb, function: Callable[[Any], Any], size: int | None = None) -> Apply | Await:
     check_callable(verb, function)
     name = f"{verb}'s function {name_of(function)}"
-    yields = _is(function, inspect.isgeneratorfunction) or _is(function, inspect.isasyncgenfunction)
-    if yields and verb in ("map", "filter"):
+    if yields(function) and verb in ("map", "filter"):
         raise TypeError(f"{name} yields, so use flat_map")
     if not is_async(function):
         return Apply(verb, function, name, size)
     return Await(
         verb, function, name, size or (_COROUTINE_BATCH if verb == "map_batches" else None)
     )
+
+
+def yields(function: Any) -> bool:
+    return _is(function, inspect.isgeneratorfunction) or _is(function, inspect.isasyncgenfunction)
 
 
 def is_async(function: Any) -> bool:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
-from math import prod
 from typing import Any
 
 from amr.checks import KIB
@@ -32,7 +31,6 @@ FOUND = "found:"
 """A counter for each field that was asked for, or that some record has in place of one."""
 _SIMPLE = {str, int, type(None), type(MISSING)}
 _MOST_LISTED = 60
-_MOST_COMBINATIONS = 100_000
 
 _SLICE = 256 * KIB
 
@@ -51,6 +49,8 @@ class Grouping(Format):
     def layout(self, head: bytes, raw: Raw) -> Layout:
         suffix = re.search(r"(?i)\.(jsonl?|ndjson|csv|tsv)(?:\.\w{2,3})?$", raw.name)
         kind = suffix[1].lower() if suffix else ""
+        if kind not in ("csv", "tsv") and json_records.goes_on_in_lines(head):
+            return framing.Lines()
         if kind in ("csv", "tsv") or not (kind or head.lstrip()[:1] in b"[{"):
             table = detect_table(head, raw, self.paths)
             missing = [path for path in self.paths if table.place_of(path) is None]
@@ -115,8 +115,7 @@ class _Totals:
             try:
                 amount = amount_of(values[-1]) if self._sums else 1
                 texts = list(map(fields.key_texts, values[: self._keys]))
-                if len(texts) > 1 and prod(map(len, texts)) > _MOST_COMBINATIONS:
-                    raise InputError(f"its lists make over {_MOST_COMBINATIONS:,} keys")
+                fields.refuse_many_combinations(texts)
             except (InputError, RecursionError) as error:
                 on_error(index, InputError(str(error)))
                 continue

@@ -69,7 +69,7 @@ class Job(Generic[R_co]):
         # An awaited result has to fit in memory anyway.
         raw_room = context.resources.memory // 8 if consumer else sys.maxsize
         outlet = Outlet(len(stage.branches), window, raw_room)
-        consumer = consumer or partial(results.gather, plan.shape)
+        consumer = consumer or partial(results.collect, plan.shape)
         self._task = asyncio.get_running_loop().create_task(self._main(consumer, outlet))
 
     @property
@@ -127,7 +127,7 @@ class Job(Generic[R_co]):
             partitions, report = await shuffle.view()
             report.seconds = self.report.seconds
             execution = Execution(self._context.aside(), {live: partitions})
-            consumer = partial(results.gather, self._plan.shape)
+            consumer = partial(results.collect, self._plan.shape)
             result = await _run(execution, self._stage, consumer, Outlet(1, None))
             result.report = report
             made.set_result(Snapshot(result, report))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -39,8 +39,8 @@ def json_columns(
 
         columns = _project(paths, data, in_lines)
         if columns is None:
-            records, locate = _objects(read_each(), task)
-            columns = [[fields.look_up(r, path) for r in records] for path in paths]
+            rows, locate = _rows(read_each(), paths, task)
+            columns = [[row[path] for row in rows] for path in paths]
         elif not in_lines:
             locate = functools.partial(_locate_in, functools.cache(read_each))
         for path, values in zip(paths, columns, strict=True):
@@ -84,9 +84,17 @@ def _locate_in(chunk: Callable[[], Chunk], index: int) -> Origin:
     return chunk().locate(index)
 
 
-def _objects(chunk: Chunk, task: Task) -> Chunk:
-    kept = [isinstance(record, dict) for record in chunk.records]
-    for index, record in enumerate(chunk.records):
-        if not kept[index]:
-            task.fail(chunk.locate(index), InputError(f"{brief(record)} is not a JSON object"))
-    return chunk.where(kept)
+def _rows(records: Chunk, paths: tuple[str, ...], task: Task) -> Chunk:
+    rows: list[tuple[int, Any]] = []
+    apart = len({path.partition(".")[0] for path in paths}) == len(paths)
+    for index, record in enumerate(records.records):
+        try:
+            if not isinstance(record, dict):
+                raise InputError(f"{brief(record)} is not a JSON object")
+            if apart:
+                rows.append((index, {path: fields.look_up(record, path) for path in paths}))
+            else:
+                rows += zip(repeat(index), fields.rows_in(record, list(dict.fromkeys(paths))))
+        except (InputError, RecursionError) as error:
+            task.fail(records.locate(index), InputError(str(error)))
+    return numbered(rows, records.locate)

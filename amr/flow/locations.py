@@ -22,6 +22,7 @@ from amr.flow.document import Raw
 from amr.flow.fetching import Errand, Fetching
 from amr.flow.inputs import Inputs
 from amr.flow.reading import Format
+from amr.formats.decoding import sniffed_type
 from amr.report import Location, brief
 from amr.sources import http_rules
 from amr.sources.addresses import redact
@@ -119,8 +120,7 @@ class Feeding:
             if origin := http_rules.origin_of(url):
                 errands.append(Errand(number, origin, self._fetch, url))
             else:
-                hint = "" if "://" in url else f"; did you mean https://{redact(url)}?"
-                await self._intake.drop(number, InputError(f"not an http(s) URL{hint}"))
+                await self._intake.drop(number, _not_a_url(url))
         self.fetching.add(errands)
 
     async def _connect(self) -> None:
@@ -161,14 +161,14 @@ class Feeding:
         if sum(getattr(entry.content, "size", 0) + KIB for entry in entries) > MIB:
             self._warm_up()
         journal, cluster = self._intake.journal, self._context.resources.cluster
-        for number, (location, content, in_folder) in enumerate(entries, first):
+        for number, (location, content, in_folder, content_type) in enumerate(entries, first):
             if isinstance(content, Exception):
                 await self._intake.drop(number, content)
                 continue
             if isinstance(content, LocalFile) and (cluster or journal):
                 content = content._replace(path=os.path.abspath(content.path))  # noqa: ASYNC240
             key = journal.key((location, content[0], in_folder)) if journal else b""
-            raw = Raw(location, content, self._source.encoding, in_folder)
+            raw = Raw(location, content, self._source.encoding, in_folder, content_type)
             found = Found(raw, key, getattr(content, "version", "") or None)
             stored = journal and journal.stored_version(key) == found.version
             if location.startswith("s3://") and content.size < MIB and not (cluster or stored):
@@ -183,7 +183,8 @@ class Feeding:
 
     def _list(self, name: str) -> Iterator[Entry]:
         if name == "-" and self._source.web:
-            yield Entry("standard input", StandardInput())
+            piped = StandardInput.take()
+            yield Entry("standard input", piped, content_type=sniffed_type(piped.file.peek()))
         elif name.startswith("s3://"):
             from amr.sources.s3 import list_objects
 
@@ -201,6 +202,15 @@ class Feeding:
     def _warm_up(self) -> None:
         reader = self._source.reader
         self._context.warm_up(("amr.flow.reading", *(reader.preload if reader else ())))
+
+
+def _not_a_url(name: str) -> InputError:
+    if not name.strip():
+        return InputError("an empty string is not a URL")
+    hint = "" if "://" in name else f"; did you mean https://{redact(name)}?"
+    if name.endswith((".txt", ".csv")) and "/" not in name:
+        hint = "; to fetch the URLs in a file, pass its lines"
+    return InputError(f"not an http(s) URL{hint}")
 
 
 def _as_text(name: Any) -> str:

@@ -180,7 +180,7 @@ def texts(
         if (length := length + len(block)) >= _LAYOUT_HEAD:
             break
     layout, line, at_start = _layout(raw, reader, head), 1, True
-    for data in recut(_resized(chain(head, blocks), size), layout.last_cut):
+    for data in recut(_resized(chain(head, blocks), size, layout.preamble), layout.last_cut):
         yield Text(data, layout, line.__int__, at_start)
         line, at_start = line + (count_lines(data) if reader.numbers_lines else 0), False
 
@@ -189,9 +189,9 @@ def _layout(raw: Raw, reader: Format, head: list[bytes]) -> Layout:
     return reader.layout(b"".join(head)[:_LAYOUT_HEAD], raw)
 
 
-def _resized(blocks: Iterator[bytes], size: Callable[[], int]) -> Iterator[bytes]:
+def _resized(blocks: Iterator[bytes], size: Callable[[], int], first: int) -> Iterator[bytes]:
     held: list[bytes] = []
-    room = size()
+    room = max(size(), first)
     try:
         for block in blocks:
             start = 0

@@ -61,6 +61,8 @@ class Csv(Format):
     preload = ("amr.flow.records",)
 
     def layout(self, head: bytes, raw: Raw) -> Layout:
+        if not raw.location and head.strip() and b"\n" not in head and b"\r" not in head:
+            raise InputError("csv() takes whole tables, not lines or names: use files(...).csv()")
         return detect_table(head, raw)
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:

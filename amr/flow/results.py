@@ -29,7 +29,7 @@ class CounterResult(Counter[T]):
         return repr(Counter(self))
 
 
-async def gather(shape: Shape, lists: AsyncIterator[Sequence[Any]], report: Report) -> Any:
+async def collect(shape: Shape, lists: AsyncIterator[Sequence[Any]], report: Report) -> Any:
     result: Any = {"counter": CounterResult, "dict": DictResult}.get(shape, ListResult)()
     add = dict.update if isinstance(result, dict) else list.extend
     async for records in lists:

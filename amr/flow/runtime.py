@@ -21,7 +21,7 @@ from amr.flow.network import Network
 from amr.flow.options import Options, RunOptions
 from amr.flow.plan import Plan
 from amr.report import Report
-from amr.tasks import load, wait_out
+from amr.tasks import async_with, load, wait_out
 from amr.workers.nursery import Nursery, usable_cores
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Runtime:
         """`async with runtime.start(flow) as job`. Leaving the block cancels what is unfinished."""
         return self._start(plan_of(flow), options)
 
-    @asynccontextmanager
+    @async_with
     async def stream(self, flow: Flow[T], **options: Unpack[RunOptions]) -> AsyncIterator[Rows[T]]:
         """`Flow.stream` on this runtime."""
         rows = Rows[T]()
@@ -111,7 +111,7 @@ class Runtime:
 
         return await run_into(writer_for(os.fspath(path)), plan_of(flow), self, options)
 
-    @asynccontextmanager
+    @async_with
     async def _start(
         self,
         plan: Plan,

@@ -68,6 +68,8 @@ def located(
     max_bytes: int | str,
     outputs: Iterable[str] = (),
 ) -> Documents:
+    if isinstance(locations, Flow):
+        raise TypeError(f"amr.{name} takes locations, not a flow; await the flow first")
     one = isinstance(locations, str | os.PathLike)
     source = Locations(
         Inputs(name, [locations] if one else locations),
@@ -100,6 +102,8 @@ def map_reduce(values: Any, mapper: Any, reducer: Any, combiner: Any = None) -> 
     `reducer(key, values)` runs once for each key. `combiner(a, b)` is associative."""
     functions.check_callable("map_reduce", mapper)
     functions.check_callable("map_reduce", reducer)
+    if functions.yields(reducer):
+        raise TypeError("map_reduce's reducer must return the key's value, not yield it")
     flow = values if isinstance(values, Flow) else items(values)
     pairs: Flow[tuple[Any, Any]] = flow.flat_map(adapters.adapted(mapper, adapters.as_pairs))
     groups = (

@@ -21,6 +21,7 @@ _CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
 _BINARY_TYPE = re.compile(r"(?i)(?:image(?!/svg)|audio|video|font)/|application/(?:pdf|zip)\b")
 _HTML_TYPE = re.compile(r"(?i)\s*(?:text/html|application/xhtml\+xml)")
 _VAGUE_TYPE = re.compile(r"(?i)\s*(?:$|\w+/octet-stream|application/(?:x-)?(?:gzip|bzip2|xz|zstd))")
+_PAGE_START = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype )?html[\s>]")
 _HTML_NAME = re.compile(r"(?i)\.(?:x?html?|shtml)(?:\.(?:gz|bz2|xz|zst))?$")
 
 
@@ -40,6 +41,11 @@ def is_html(name: str, content_type: str) -> bool:
     if _HTML_TYPE.match(content_type):
         return True
     return bool(_VAGUE_TYPE.match(content_type) and _HTML_NAME.search(name))
+
+
+def sniffed_type(head: bytes) -> str:
+    """For a stream, which has neither a name nor a content type."""
+    return "text/html" if _PAGE_START.match(head) else ""
 
 
 def declared(head: bytes, content_type: str, chosen: str | None) -> tuple[str | None, int]:

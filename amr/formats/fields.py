@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from decimal import Context, Decimal
+from functools import reduce
+from itertools import product
+from math import prod
+from operator import or_
 from typing import Any
 
 import msgspec
@@ -18,6 +22,7 @@ PLACES = 24
 UNIT: int = 10**PLACES
 """Sums are whole numbers of 1/UNIT, so they do not depend on the order of adding."""
 
+_MOST_KEYS = 100_000
 _ESCAPES = {code: f"\v{chr(code + 32)}" for code in range(ord("\v") + 1)}
 _NEEDS_ESCAPING = re.compile("[\0-\v]").search
 _ESCAPED = re.compile("\v(.)")
@@ -42,6 +47,33 @@ def look_up(value: Any, path: str) -> Any:
     if int(name) >= len(value):
         return MISSING
     return look_up(value[int(name)], rest) if rest else value[int(name)]
+
+
+def rows_in(value: Any, paths: Sequence[str]) -> list[dict[str, Any]]:
+    """What each path finds. Those that go through the same list are taken element by element."""
+    together: dict[str, list[str]] = {}
+    for path in paths:
+        name, _, rest = path.partition(".")
+        if isinstance(value, dict) and rest and name in value and path not in value:
+            together.setdefault(name, []).append(rest)
+        elif isinstance(value, list) and value and not name.isdecimal():
+            together.setdefault("", []).append(path)
+    choices = []
+    for name, inner in together.items():
+        if len(inner) > 1 and isinstance(value, list):
+            choices.append([row for item in value for row in rows_in(item, inner)])
+        elif len(inner) > 1:
+            rows = rows_in(value[name], inner)
+            choices.append([{f"{name}.{path}": row[path] for path in row} for row in rows])
+    refuse_many_combinations(choices)
+    taken = {path for rows in choices for path in rows[0]}
+    alone = {path: look_up(value, path) for path in paths if path not in taken}
+    return [reduce(or_, rows, alone) for rows in product(*choices)]
+
+
+def refuse_many_combinations(choices: Sequence[Sized]) -> None:
+    if len(choices) > 1 and prod(sizes := list(map(len, choices))) > max(_MOST_KEYS, *sizes):
+        raise InputError(f"its lists make over {_MOST_KEYS:,} keys")
 
 
 def paths_in(record: Any, prefix: str = "") -> Iterator[str]:

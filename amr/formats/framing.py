@@ -15,6 +15,9 @@ class Layout:
     seekable: ClassVar[bool] = False
     """Whether a cut can be recognised without reading from the start."""
 
+    preamble = 0
+    """No cut may come within so many bytes of the start."""
+
     def last_cut(self, data: bytes) -> int:
         """The end of the last whole record in the data, or 0."""
         return 0

@@ -86,6 +86,12 @@ def is_laid_out_in_lines(head: bytes) -> bool:
     return not first.startswith(b"[") and not spread
 
 
+def goes_on_in_lines(head: bytes) -> bool:
+    """Whether objects follow, one a line, after a first line such as a banner or half a record."""
+    lines = head.strip().split(b"\n", 3)[1:3]
+    return len(lines) == 2 and all(re.fullmatch(rb'\{\s*".*\}\s*', line) for line in lines)
+
+
 def _skip_space(text: str, at: int) -> int:
     match = _BETWEEN_VALUES.match(text, at)
     return match.end() if match else at

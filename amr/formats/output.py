@@ -5,8 +5,10 @@ from __future__ import annotations
 import csv
 import dataclasses
 import io
+import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -136,6 +138,9 @@ def _cell(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if value is None or type(value) in (int, float):
         return value
+    if isinstance(value, dict | list):
+        with suppress(TypeError, ValueError):
+            return json.dumps(value, ensure_ascii=False, default=str)
     text = str(value)
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 

@@ -29,6 +29,7 @@ class Table(Layout):
     """Records before the first row of data: the header, and any title."""
     decimal_marks: tuple[str, ...] = ()
     """For each column, "." or "," where its first rows show which it uses, or else ""."""
+    preamble: int = 0
 
     @classmethod
     def detect(cls, head: bytes, likely: str = ",", wanted: Sequence[str] = ()) -> Table:
@@ -55,7 +56,8 @@ class Table(Layout):
             if times > 1 and (not wanted or name.casefold() in names):
                 raise InputError(f"the header names {times} columns {name!r}")
         marks = (_decimal_mark(row[n] for row in rows if n < len(row)) for n in range(len(header)))
-        return cls(delimiter, tuple(header), place + 1 + bool(stated), tuple(marks))
+        skip = place + 1 + bool(stated)
+        return cls(delimiter, tuple(header), skip, tuple(marks), _size_of(skip, head, delimiter))
 
     def place_of(self, name: str) -> int | None:
         """People type headers in any letter case."""
@@ -100,6 +102,13 @@ class Table(Layout):
             return False
         lines = "\t".join(row).split("\n")
         return len(lines) > 1 and {line.count("\t") for line in lines} == {len(self.header) - 1}
+
+
+def _size_of(records: int, head: bytes, delimiter: str) -> int:
+    """The bytes that the first so many records take, at the most."""
+    following = islice(_records(head.decode(errors="replace"), delimiter), records, None)
+    line, _ = next(following, (len(head), None))
+    return sum(len(text) + 1 for text in head.split(b"\n", line)[:line])
 
 
 def _decimal_mark(cells: Iterable[str]) -> str:

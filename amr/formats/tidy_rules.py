@@ -7,7 +7,9 @@ HTML standard's tree construction, and err on the side of calling a page untidy.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +66,10 @@ _REOPENS = of_kind([Kind.FORMATTING, Kind.ANCHOR])
 _OF_A_TABLE = of_kind([Kind.TABLE, Kind.FRAME, Kind.CELL])
 _SILENT = of_kind([Kind.SILENT, Kind.SILENT_IN_HTML])
 _END_ALWAYS_COUNTS = named("p", "br") | _OF_A_TABLE
+# In <path a=b/>, the slash is part of the value.
+_PLAINLY_SELF_CLOSED = re.compile(
+    rb"""<\w++(?:\s*+[\w:-]++(?:=(?:"[^"]*+"|'[^']*+'|[^\s"'>]++(?=\s)))?+)*+\s*+/>"""
+).fullmatch
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n"))
 
 
@@ -110,10 +116,14 @@ class _Nesting:
         yield (self._placement == _FORBIDDEN).nonzero()[0]
         yield from map(self._nested, (Kind.BUTTON, Kind.FORM))
         yield self._self_closed[self._kind.take(self._self_closed) == Kind.TITLE]
-        # Straight after </head>, a title is moved back past the white space.
-        titles = self._start_tags(Kind.TITLE)
-        outer = (self._are(Kind.IGNORED) | self._are(Kind.PAGE)).nonzero()[0]
-        yield titles[self._tags.closing.take(outer.take(outer.searchsorted(titles) - 1))]
+        spans = (column.take(self._self_closed).tolist() for column in self._tags[:2])
+        plainly = map(_PLAINLY_SELF_CLOSED, repeat(self._data.data), *spans)
+        yield self._self_closed[~np.fromiter(map(bool, plainly), bool)]
+        # Between </head> and <body>, a title is moved back past the white space.
+        titles, closing = self._start_tags(Kind.TITLE), self._tags.closing
+        heads = ((self._tags.element == elements.ELEMENTS[b"head"]) & closing).nonzero()[0]
+        bodies = ((self._tags.element == elements.ELEMENTS[b"body"]) & ~closing).nonzero()[0]
+        yield titles[(self._count(heads, titles) > 0) & (self._count(bodies, titles) == 0)]
 
     def broken(self) -> Iterator[Array]:
         broken = (self._opens & ~self._intact).nonzero()[0]
@@ -135,14 +145,16 @@ class _Nesting:
         yield inner[self._count(opened, inner) <= self._count(closed, inner)]
         in_frame = np.where(is_table, ~closing, closing | (kind.take(parts) == Kind.FRAME))
         frames = parts[in_frame]
-        while len(frames):
-            lengths = tags.start.take(frames + 1) - tags.stop.take(frames)
-            between = self._data.take(spread(tags.stop.take(frames), lengths))
-            yield frames.repeat(lengths)[~_IS_SPACE.take(between)]
-            following = self._element.take(frames + 1)
-            new_table = (kind.take(frames + 1) == Kind.TABLE) & ~tags.closing.take(frames + 1)
-            yield frames[new_table | ~(_OF_A_TABLE | _SILENT).take(following)]
-            frames = frames[_SILENT.take(following)] + 1
+        if not len(frames):
+            return
+        seen = (~_SILENT.take(self._element)).nonzero()[0]
+        following = seen.take(seen.searchsorted(frames) + 1)
+        new_table = (kind.take(following) == Kind.TABLE) & ~tags.closing.take(following)
+        yield frames[new_table | ~_OF_A_TABLE.take(self._element.take(following))]
+        before_text = spread(frames, following - frames)
+        lengths = tags.start.take(before_text + 1) - tags.stop.take(before_text)
+        text = self._data.take(spread(tags.stop.take(before_text), lengths))
+        yield before_text.repeat(lengths)[~_IS_SPACE.take(text)]
 
     def sole_doubts(self) -> Array:
         """End tags that the parser may ignore, with nothing else to part the words around them."""

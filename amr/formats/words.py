@@ -63,8 +63,8 @@ class Tokenizer:
         if name == "ja" and not (find_spec("fugashi") and find_spec("ipadic")):
             raise missing_extra("Japanese morphology", "ja")
         stopwords = options.get("stopwords", ())
-        if isinstance(stopwords, str):
-            raise TypeError(f"stopwords takes a list of words, not the one string {stopwords!r}")
+        if isinstance(stopwords, str) or not isinstance(stopwords, Iterable):
+            raise TypeError(f"stopwords takes a list of words, not {stopwords!r}")
         return cls(
             name,
             options.get("keep_case", False),

@@ -30,6 +30,8 @@ def parse(text: str, tokenize: Callable[[str], list[str]]) -> Query:
             raise InputError(
                 f"{bare} cannot be searched for: write -word for NOT, and words in full"
             )
+        if bare.startswith("("):
+            raise InputError("parentheses do not group: OR joins just the two terms beside it")
         kind = "minus" if minus else "or" if bare == "OR" else "term"
         if (kind == "or" and previous != "term") or (kind == "minus" and previous == "or"):
             raise _misplaced_or()

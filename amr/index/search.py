@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from amr import checks
 from amr.index.store import Reader
-from amr.tasks import load
+from amr.tasks import async_with, load
 
 if TYPE_CHECKING:
     from amr.index.matching import Matcher
@@ -34,7 +34,7 @@ class Index:
         self._matcher = matcher
 
     @classmethod
-    @asynccontextmanager
+    @async_with
     async def open(cls, path: str | os.PathLike[str]) -> AsyncIterator[Index]:
         """Raises `InputError` if the file is damaged, not an index, or from a newer amr."""
         await load("amr.index.matching")

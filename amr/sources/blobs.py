@@ -54,8 +54,13 @@ class InMemory(NamedTuple):
 
 
 class StandardInput(NamedTuple):
-    size: int = UNKNOWN
+    size: int
+    file: io.BufferedReader
+
+    @classmethod
+    def take(cls) -> StandardInput:
+        # Not sys.stdin: a thread left waiting on that would hold its lock as Python exits.
+        return cls(UNKNOWN, open(0, "rb", closefd=False))
 
     def open(self) -> BinaryIO:
-        # Not sys.stdin: a thread left waiting on that would hold its lock as Python exits.
-        return open(0, "rb", closefd=False)
+        return self.file

@@ -118,7 +118,7 @@ class Client:
         if self._request.allow_private:
             return PrivateAddressError(f"refused a redirect from a public address to {place}")
         return PrivateAddressError(
-            f"{place} is not a public address; pass allow_private=True if you trust this URL"
+            f"{place} is not a public address; if you trust it, run with allow_private=True"
         )
 
 

@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     content: Blob | Exception
     found: bool = False
     """In a folder or by a pattern, as opposed to named."""
+    content_type: str = ""
 
 
 def list_files(name: str) -> Iterator[Entry]:
@@ -42,7 +43,9 @@ def list_files(name: str) -> Iterator[Entry]:
         if not matches:
             yield Entry(name, FileNotFoundError(errno.ENOENT, "no file matches this pattern"))
     elif "://" in name:
-        yield Entry(name, InputError("not a file; amr.urls reads http(s), and amr.files s3://"))
+        web = name.lower().startswith(("http://", "https://"))
+        reason = "not a file; amr.urls reads URLs" if web else "amr reads only http, https and s3"
+        yield Entry(name, InputError(reason))
     else:
         hint = f"; for a web page, write https://{name}" if _LOOKS_LIKE_A_SITE.match(name) else ""
         yield Entry(name, FileNotFoundError(errno.ENOENT, f"no such file or folder{hint}"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from amr.formats.arrays import Array, spread
-from amr.streaming.records import Records, gather
+from amr.streaming.records import Records, copied
 from amr.streaming.spec import Ordering, Separator
 
 
@@ -41,7 +41,7 @@ def _keys(records: Records) -> bytes:
     """A line for each."""
     data = np.frombuffer(records.data, np.uint8).copy()
     data[records.starts + records.key_sizes] = 10
-    return b"".join(gather(data.tobytes(), records.starts, records.key_sizes + 1))
+    return b"".join(copied(data.tobytes(), records.starts, records.key_sizes + 1))
 
 
 def _fold(seed: Array | int, units: Array, starts: Array, lengths: Array) -> Array:

@@ -23,6 +23,7 @@ from amr.streaming.errors import CommandError
 
 _TAIL = 2 * KIB
 _LONGEST_REPORT = 64 * KIB
+_INTERPRETERS = {".py": "python3", ".rb": "ruby", ".r": "Rscript", ".awk": "awk -f", ".pl": "perl"}
 _POLL = 0.05
 
 
@@ -131,6 +132,9 @@ def _start(
         with open(program, "rb") as file:
             first_line = file.readline(200)
         if error.errno == errno.ENOEXEC and b"#!" not in first_line:
+            if interpreter := _INTERPRETERS.get(os.path.splitext(program)[1].lower()):
+                hint = f"add one, or write '{interpreter} {command[0]}'"
+                raise CommandError(f"{command[0]} has no #! line; {hint}") from None
             return spawn("/bin/sh", program)
         raise CommandError(
             f"cannot run {command[0]}: {error.strerror}. Its first line is {first_line!r}; the "

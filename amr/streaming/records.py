@@ -70,7 +70,7 @@ class Records(NamedTuple):
 
     def compact(self) -> Records:
         """Without the bytes of other lines, and with narrow numbers: fit to be sent."""
-        data = b"".join([*gather(self.data, self.starts, self.sizes), PADDING])
+        data = b"".join([*copied(self.data, self.starts, self.sizes), PADDING])
         narrow = np.int32 if len(data) < 1 << 31 else np.int64
         numbers = (self.sizes.cumsum() - self.sizes, self.key_sizes, self.sizes)
         starts, key_sizes, sizes = (column.astype(narrow) for column in numbers)
@@ -83,17 +83,17 @@ class Records(NamedTuple):
         at_end, size = np.full(len(ends), len(self.data)), np.full(len(ends), len(joiner))
         starts = np.stack((self.starts, at_end, values), axis=1).ravel()
         lengths = np.stack((self.key_sizes, size, ends - values), axis=1)
-        data = b"".join([*gather(self.data + joiner + PADDING, starts, lengths.ravel()), PADDING])
+        data = b"".join([*copied(self.data + joiner + PADDING, starts, lengths.ravel()), PADDING])
         sizes = lengths.sum(axis=1)
         return Records(data, sizes.cumsum() - sizes, self.key_sizes, sizes, self.repeats)
 
     def text(self) -> Iterator[bytes]:
         """The lines, with duplicates unfolded, a slice at a time."""
         if self.repeats is None:
-            yield from gather(self.data, self.starts, self.sizes)
+            yield from copied(self.data, self.starts, self.sizes)
             return
         for span in _slices(self.sizes * self.repeats):
-            lines = b"".join(gather(self.data, self.starts[span], self.sizes[span]))
+            lines = b"".join(copied(self.data, self.starts[span], self.sizes[span]))
             yield b"".join(map(mul, lines.splitlines(keepends=True), self.repeats[span].tolist()))
 
     def key_range(self, wanted: KeyRange, separator: bytes) -> tuple[Array, Array]:
@@ -134,7 +134,7 @@ def _nth(marks: Array, starts: Array, ends: Array, n: int) -> Array:
     return found
 
 
-def gather(data: bytes, starts: Array, lengths: Array) -> Iterator[bytes]:
+def copied(data: bytes, starts: Array, lengths: Array) -> Iterator[bytes]:
     for span in _slices(lengths):
         yield arrays.gather(data, starts[span].astype(np.intp), lengths[span]).tobytes()
 

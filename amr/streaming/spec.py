@@ -132,6 +132,8 @@ def split_command(command: str) -> list[str]:
 
 
 def _command(flag: str, command: Command | None, identity: str) -> list[str] | None:
+    if callable(command):
+        raise TypeError(f"{flag} takes a command line; for a function, use amr.map_reduce")
     if command is None or command in ("NONE", _LIB + identity):
         return None
     words = split_command(command) if isinstance(command, str) else list(map(os.fspath, command))

@@ -153,7 +153,7 @@ def _objects(pattern: str, spec: Spec) -> Iterator[tuple[str, Blob]]:
     from amr.sources import s3
 
     for choice in _choices(pattern):
-        for location, content, _ in s3.list_objects(choice):
+        for location, content, *_ in s3.list_objects(choice):
             if isinstance(content, Exception):
                 raise LaunchError(f"input path {location}: {content}")
             below = location.split("/")[choice.rstrip("/").count("/") + 1 :]

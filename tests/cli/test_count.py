@@ -42,6 +42,21 @@ def test_missing_null_lists_and_other_values():
     assert count(lines(records), "--key", "a.b").out == expected
 
 
+def test_paths_through_one_list_go_element_by_element():
+    data = [{"k": "a", "j": "x", "n": 1}, {"k": "b", "j": ["x", "y"], "n": 10}, {"k": "a"}]
+    wrapped = json.dumps({"top": 7, "data": data})
+    assert count(wrapped, "--key", "data.k", "--sum", "data.n").out == "b\t10\na\t1\n"
+    done = count(wrapped, "--key", "data.k", "--key", "top", "--key", "data.j")
+    assert done.out == "a\t7\t\t1\na\t7\tx\t1\nb\t7\tx\t1\nb\t7\ty\t1\n"
+
+
+@pytest.mark.parametrize("first", ["Starting the server", "[INFO] up", '"n": 1}'])
+def test_one_stray_first_line_costs_only_itself(first):
+    done = count(f"{first}\n{lines(RECORDS)}", "--key", "k")
+    assert (done.out, done.returncode) == ("b\t2\né\t1\n", 1)
+    assert "standard input:1: " in done.err
+
+
 def test_several_keys_over_a_large_file(tmp_path):
     records = [{"w": n % 2, "r": {"id": "ab"[n % 4 > 0]}, "hits": 0.1} for n in range(100_000)]
     (tmp_path / "log.jsonl").write_text(lines(records) + "{oops\n")

@@ -54,6 +54,8 @@ async def test_a_rerun_redoes_only_what_changed(tmp_path):
     assert (counts.report.reused, counts.report.counters["read"], entries(store)) == (2, 3, 3)
     assert (await flow.run(checkpoint=store, version="2")).report.reused == 0
     assert entries(store) == 3
+    await amr.files(docs / "typo").run(checkpoint=store, on_error="skip")
+    assert entries(store) == 3
     with pytest.raises(ValueError, match="version"):
         await flow.run(checkpoint=store)
 

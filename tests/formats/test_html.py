@@ -18,6 +18,7 @@ FRAMES = {"table": "tr tbody caption", "tbody": "tr", "tr": "td", "select": "opt
 ATTRIBUTES = [""] * 12 + [
     *(' id="x"', ' t="a>b"', " t='a\">b'", " t=u", " hidden", ' t=""', ' t="a "', '\nt="<b>"'),
     *(' t="it\'s"', ' t = "x"', ' t="x', "/", ' t="x"/', ' t=a"b"', ' ="x>y"', ' t="a="'),
+    *(" t=u/", " t= /", ' t=a"/'),
 ]
 TEXT = [*"abcdefg"] * 4 + [" ", "\n", "\r\n", "\n\n", "é", "&amp;", "&am", "p;", "&#65", "&lt", ">"]
 ODDITIES = [
@@ -78,6 +79,21 @@ def test_both_readers_give_the_plain_words_of_tag_soup(seed):
 )
 def test_common_slips_need_no_tree(page):
     assert tidy_texts([page.encode()])[0].decode().split() == plain.page_text(page).split()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<a href=x><svg class=icon/>foo</a>bar",
+        "<title>a</title></head>\n\n<head><title>b</title>c",
+        "<p><b></p><form>x</form>y</b>z",
+        "<b><label>x</b>y</label>",
+        "<table><!---->a<td>b</table>",
+        "a</div>b",
+    ],
+)
+def test_slips_that_move_a_word_or_its_end_need_a_tree(page):
+    assert tidy_texts([page.encode()]) == [None]
 
 
 def test_arbitrary_bytes_never_break_the_tidy_reader():

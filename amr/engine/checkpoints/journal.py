@@ -46,7 +46,8 @@ class _Entry(NamedTuple):
 
 
 class Checkpoint:
-    """One run's use of a folder. What the run did not use is removed if it reads to the end."""
+    """One run's use of a folder. What the run did not use is removed if it reads to the end,
+    unless it read nothing, as after a mistyped name."""
 
     def __init__(self, store: Store, rows: list[Row]) -> None:
         self.store = store
@@ -79,7 +80,7 @@ class Checkpoint:
                 report.status = ""
             checkpoint = await in_thread(lambda: cls(store, store.open()))
             yield checkpoint
-            if not report.pending:
+            if report.done and not report.pending:
                 for key in checkpoint.stored.keys() - checkpoint.seen:
                     checkpoint.keep_only(key, [])
             await in_thread(store.change, checkpoint.superseded, [])
@@ -91,15 +92,22 @@ class Checkpoint:
 
 
 @dataclass(slots=True)
-class _Draft:
+class _Note:
+    """About a part that is under way. It goes with the next tape that overlaps the part, which
+    will do, since all between two seams is reused together or not at all."""
+
+    part: Part
+    counters: Counter[str] = field(default_factory=Counter)
+    failed: bool = False
+
+
+class _Draft(NamedTuple):
     """An input whose output is being stored."""
 
     key: bytes
     version: Any
-    counters: list[tuple[Span, Counter[str]]] = field(default_factory=list)
-    """They are stored with the next part that overlaps their span."""
-    spoiled: list[Span] = field(default_factory=list)
-    """Spans with a failure, which a later run must meet again."""
+    notes: dict[int, _Note]
+    """By their parts' `id`."""
 
 
 class Journal:
@@ -128,7 +136,7 @@ class Journal:
             self._checkpoint.seen.add(key)
             self._checkpoint.keep_only(key, list(kept))
             if version is not None:
-                self._drafts[number] = _Draft(key, version)
+                self._drafts[number] = _Draft(key, version, {})
 
     async def resume(self, number: int, key: bytes, version: Any) -> list[Span]:
         """Replay what is stored of this version of an input, and return the spans that are not."""
@@ -148,12 +156,11 @@ class Journal:
         return gaps
 
     def count(self, number: int, within: Part, increments: Counter[str]) -> None:
-        if draft := self._drafts.get(number):
-            draft.counters.append(((within.start, within.end), increments.copy()))
+        self._note_on(number, within).counters.update(increments)
 
     def spoil(self, number: int, within: Part) -> None:
-        if (draft := self._drafts.get(number)) and (within.start, within.end) not in draft.spoiled:
-            draft.spoiled.append((within.start, within.end))
+        """It had a failure, which a later run must meet again."""
+        self._note_on(number, within).failed = True
 
     def close(self, whole: range) -> None:
         for number in whole:
@@ -180,18 +187,24 @@ class Journal:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._checkpoint.store.change, superseded, entries)
 
-    def _entry(self, tape: Tape) -> tuple[bytes, bytes, bytes] | None:
-        def overlaps(span: Span) -> bool:
-            return span[0] < tape.end and tape.start < span[1]
+    def _note_on(self, number: int, part: Part) -> _Note:
+        notes = self._drafts[number].notes if number in self._drafts else {}
+        return notes.get(id(part)) or notes.setdefault(id(part), _Note(part))
 
-        draft = self._drafts.get(number := floor(tape.start))
-        if not draft or any(map(overlaps, draft.spoiled)):
+    def _entry(self, tape: Tape) -> tuple[bytes, bytes, bytes] | None:
+        if not (draft := self._drafts.get(number := floor(tape.start))):
             return None
+        parts = (note.part for note in draft.notes.values())
+        overlapping = [
+            id(part) for part in parts if part.start < tape.end and tape.start < part.end
+        ]
         counters: Counter[str] = Counter()
-        for span, increments in draft.counters:
-            if overlaps(span):
-                counters.update(increments)
-        draft.counters = [noted for noted in draft.counters if not overlaps(noted[0])]
+        failed = False
+        for note in map(draft.notes.pop, overlapping):
+            counters.update(note.counters)
+            failed |= note.failed
+        if failed:
+            return None
         name = self._intake.ledger.input(number)
         guesses = self._intake.context.report.guessed_encodings
         facts = Facts(
