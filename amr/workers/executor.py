@@ -11,17 +11,13 @@ from typing import Any, Protocol
 
 from amr.errors import UsageError, describe
 from amr.workers import pickling
+from amr.workers.allocator import KEEPING_BUFFERS
 from amr.workers.protocol import UNTIMED, Function
 
 Surroundings = tuple[str, list[str], dict[str, str]]
 
-# One thread each, since there is a worker for each core. glibc would otherwise hand every large
-# buffer back to the kernel, and pay for its pages again on the next batch.
-_WORKER_DEFAULTS = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(48 << 20),
-}
+# One thread each, since there is a worker for each core.
+_WORKER_DEFAULTS = {"OPENBLAS_NUM_THREADS": "1", **KEEPING_BUFFERS}
 
 
 def surroundings() -> Surroundings:

@@ -8,6 +8,7 @@ from typing import Any
 
 from amr.errors import JobError
 from amr.workers import pickling
+from amr.workers.allocator import keeping_buffers
 from amr.workers.pickling import PackedError
 from amr.workers.remote import Bulky
 
@@ -59,7 +60,9 @@ def restore(data: bytes, find: Any) -> Any:
 def call(function: bytes, data: bytes, tickets: bytes, *inputs: Result) -> Result:
     try:
         argument = restore(data, collect(tickets, *inputs).kept.__getitem__)
-        return Result(*Keeper.dumps((pickle.loads(function)(argument, [0, 0]), None), Bulky))
+        with keeping_buffers():
+            value = pickle.loads(function)(argument, [0, 0])
+        return Result(*Keeper.dumps((value, None), Bulky))
     except BaseException as error:
         return Result(pickling.dumps((None, PackedError.pack(error))), [])
 

@@ -36,15 +36,17 @@ def running(command, port=None, **settings):
 
 
 @contextmanager
-def dask_cluster(workers=2):
-    """The scheduler's address, and the worker processes."""
+def dask_cluster(workers=2, nanny=True):
+    """The scheduler's address, and the worker processes. A nanny restarts its worker."""
     dask, port = [sys.executable, "-m", "dask"], free_port()
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     address = f"tcp://127.0.0.1:{port}"
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(running([*dask, "scheduler", "--port", port, *local], port, cwd=folder))
-        worker = [*dask, "worker", address, "--nthreads", "1", "--no-nanny", *local]
+        worker = [*dask, "worker", address, "--nthreads", "1", *local] + ["--no-nanny"] * (
+            not nanny
+        )
         processes = [stack.enter_context(running(worker, cwd=folder)) for _ in range(workers)]
         wait = (
             f"import distributed; distributed.Client({address!r}).wait_for_workers({workers}, 60)"

@@ -176,7 +176,7 @@ def test_losing_a_worker_in_each_phase_leaves_the_result_exact(tmp_path):
         die_once("reduce")
         return values
 
-    with dask_cluster(workers=3) as (scheduler, workers):
+    with dask_cluster(workers=3, nanny=False) as (scheduler, workers):
         groups = amr.run(amr.map_reduce(range(3000), mapper, reducer), cluster=scheduler)
         assert Counter(worker.poll() for worker in workers) == {9: 2, None: 1}
     assert groups == {key: list(range(key, 3000, 7)) for key in range(7)}
