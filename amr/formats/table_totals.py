@@ -124,11 +124,11 @@ def _has_odd_rows(text: bytes, edges: Array, table: Table) -> bool:
         return True
     data, starts = np.frombuffer(text, np.uint8), edges[: -1 : len(table.header)] + 1
     firsts = data.take(starts + (data.take(starts) == _QUOTE))
-    if ((firsts - 35 < 92) & (firsts != ord(table.delimiter))).all():
+    visible = (firsts > _QUOTE) & (firsts <= ord("~"))
+    if (visible & (firsts != ord(table.delimiter))).all():
         return False
-    return bool(
-        re.search(rb'\n[\0-\t\v- "\x80-\xff%b]*+\n' % re.escape(table.delimiter).encode(), text)
-    )
+    maybe_blank = rb'\n[\0-\t\v- "\x80-\xff%b]*+\n' % re.escape(table.delimiter).encode()
+    return bool(re.search(maybe_blank, text))
 
 
 def _cells(text: bytes, edges: Array, place: int, width: int) -> _Cells:

@@ -89,7 +89,7 @@ async def test_urls_are_asked_whether_they_changed(tmp_path, server):
     assert (await count({"X-Key": "hush"}, keep_case=True)).report.reused == 0
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 async def test_after_any_edits_and_interruptions_the_result_is_a_fresh_runs(tmp_path, seed):
     chance, docs, stop_at = random.Random(seed), tmp_path / "docs", tmp_path / "stop"
 

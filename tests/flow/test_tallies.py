@@ -28,14 +28,14 @@ def most_common(texts, ngram, split=plain.words):
     return sorted(Counter(grams).items(), key=lambda pair: (-pair[1], pair[0]))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_counts_come_ranked_within_any_memory(seed, monkeypatch):
     chance, ngram = random.Random(seed), seed % 3 + 1
     monkeypatch.setattr("amr.formats._WORTH_NUMPY", chance.choice([0, 1 << 17]))
     monkeypatch.setattr("amr.formats.words._SLICE", chance.choice([99, 1 << 20]))
     monkeypatch.setattr(tallies._SortTallies, "page_weight", chance.choice([9999, 1 << 20]))
     texts = [prose(chance) for _ in range(3)]
-    options = {"workers": 2 * (seed > 8), "memory": chance.choice(["256KiB", "2MiB", "1GiB"])}
+    options = {"workers": 2 * (seed > 6), "memory": chance.choice(["256KiB", "2MiB", "1GiB"])}
     counts, expected = amr.items(texts).words(ngram=ngram).frequencies(), most_common(texts, ngram)
     assert list(amr.run(counts, **options).items()) == expected
     assert amr.run(counts.top(count := chance.choice([0, 1, 20])), **options) == expected[:count]

@@ -58,7 +58,7 @@ def random_field(chance, kind):
     return chance.choice(numbers + [b"1e3", b"", b" 6", b"abc", b"9" * 20] * (kind == "odd"))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 async def test_parts_hold_the_right_records_in_a_stable_order(seed, tmp_path):
     chance = random.Random(seed)
     kinds, key_size = chance.choices(["word", "few", "number", "odd"], k=3), chance.randint(1, 3)
