@@ -37,7 +37,7 @@ class Computing:
         context = intake.context
         program = context.program(steps, sink, intake.branch, is_last, bool(intake.journal))
         self._shipment = Shipment(program)
-        self._combines = sink.combines
+        self._wants_long_batches = sink.wants_long_batches
         self._builtin = sink.builtin and all(step.builtin for step in steps)
         most = max(min(context.resources.memory // 16 // context.slots, 16 * MIB), KIB)
         # A kill loses all that later steps have done for a batch, unless they have done it all.
@@ -50,7 +50,7 @@ class Computing:
             if context.resources.executor is not context.resources.thread:
                 _ = self._shipment.pickled  # misuse fails at once, at every input size
 
-        if self._builtin and self._combines and not context.policy.deadline:
+        if self._builtin and self._wants_long_batches and not context.policy.deadline:
             self.inbox.pace.linger = _PATIENT_LINGER
         if context.resources.cluster:  # a round trip there costs tens of milliseconds
             self.inbox.pace.seconds, self.inbox.pace.most = 0.5, 32 * MIB
@@ -117,7 +117,7 @@ class Computing:
             self.inbox.pace.observe(weight, outcome.seconds + waited)
             return
         # Longer batches combine more before the shuffle, but would keep other jobs waiting.
-        stretch = self._combines and self._context.resources.jobs == 1
+        stretch = self._wants_long_batches and self._context.resources.jobs == 1
         seconds = outcome.seconds * (self.inbox.pace.seconds / _LONG_BATCH if stretch else 1)
         self.inbox.pace.observe(weight, seconds, trivial=outcome.slowest_calls < _TRIVIAL_CALL)
 

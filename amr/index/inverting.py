@@ -52,7 +52,7 @@ class Invert(Reducer):
     """
 
     tokenizer: Tokenizer
-    commutes = combines = True
+    commutes = wants_long_batches = True
 
     def partitions(self, workers: int) -> int:
         return min(workers, _BUCKETS)

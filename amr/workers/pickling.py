@@ -22,7 +22,11 @@ in_worker = False
 
 def dumps(value: object, on_buffer: Callable[[pickle.PickleBuffer], object] | None = None) -> bytes:
     file = io.BytesIO()
-    Pickler(file, 5, on_buffer).dump(value)
+    pickler = Pickler(file, 5, on_buffer)
+    try:
+        pickler.dump(value)
+    finally:
+        pickler.clear_memo()  # or a traceback would keep the value's buffers exported
     return file.getvalue()
 
 

@@ -36,9 +36,11 @@ def encode(message: object) -> list[Buffer]:
     large: list[memoryview] = []
 
     def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _COPY_BELOW:
+        if (raw := buffer.raw()).nbytes < _COPY_BELOW:
             return True
-        large.append(buffer.raw())
+        # Python 3.11 crashes if it collects a memoryview that has exported its buffer, as
+        # one has to `raw`. A view of a view needs no export.
+        large.append(memoryview(raw.obj) if isinstance(raw.obj, memoryview) else raw)
         return False
 
     body = pickling.dumps(message, keep_inside)

@@ -44,8 +44,8 @@ class Reducer:
         return self.merge_at is not None
 
     @property
-    def combines(self) -> bool:
-        """Whether longer batches make less output for each record."""
+    def wants_long_batches(self) -> bool:
+        """Whether they leave less work for each record after the shuffle."""
         return self.merges_in_a_tree
 
     def condensed(self, records: Sequence[Any]) -> Sequence[Any]:

@@ -41,6 +41,7 @@ class Sort(Reducer):
 
     merge_at: ClassVar[int | None] = 256
     merges_in_a_tree = False
+    wants_long_batches = True
     page_weight: ClassVar[int] = 128 * KIB
     chunk_rows: ClassVar[int] = CHUNK_RECORDS
     unique_keys: ClassVar[bool] = False
