@@ -28,7 +28,7 @@ class _SortTallies(Sort):
 class SumTallies(_SortTallies):
     """By sorting, which also puts keys in the order that ties are ranked in."""
 
-    commutes = unique_keys = merges_in_a_tree = True
+    commutes = unique_keys = True
     merge_at = 16
 
     @property

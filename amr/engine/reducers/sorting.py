@@ -40,7 +40,6 @@ class Sort(Reducer):
     """Whether rows are (sort key, record) pairs."""
 
     merge_at: ClassVar[int | None] = 256
-    merges_in_a_tree = False
     wants_long_batches = True
     page_weight: ClassVar[int] = 128 * KIB
     chunk_rows: ClassVar[int] = CHUNK_RECORDS
