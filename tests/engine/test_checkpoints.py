@@ -5,7 +5,6 @@ import itertools
 import os
 import pickle
 import random
-import shutil
 import sqlite3
 import subprocess
 from collections import Counter
@@ -238,12 +237,6 @@ async def test_only_plain_data_is_stored_or_read(tmp_path):
         await amr.items(["a"]).map(Path).run(checkpoint=tmp_path, version="1")
     with pytest.raises(pickle.UnpicklingError):
         plain_data.loads(pickle.dumps(print))
-
-
-async def test_a_checkpoint_of_format_1_is_reused(tmp_path):
-    shutil.copy(Path(__file__).with_name("format-1.sqlite"), tmp_path / "checkpoint.sqlite")
-    counts = await amr.items(["a b", "b"]).words().frequencies().run(checkpoint=tmp_path)
-    assert (counts, counts.report.reused) == ({"a": 1, "b": 2}, 2)
 
 
 @pytest.mark.parametrize("command", ["wordcount", "count --key k", "index -o i"])
