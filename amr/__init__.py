@@ -3,33 +3,44 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from amr._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from amr.engine.counters import increment as increment
+    from amr.engine.task.counters import increment as increment
     from amr.errors import InputError as InputError
     from amr.errors import JobError as JobError
-    from amr.flow.document import Document as Document
     from amr.flow.flow import Flow as Flow
+    from amr.flow.flow import Runnable as Runnable
     from amr.flow.job import Job as Job
+    from amr.flow.job import Rows as Rows
     from amr.flow.job import Snapshot as Snapshot
+    from amr.flow.options import Options as Options
+    from amr.flow.options import RunOptions as RunOptions
+    from amr.flow.options import RuntimeOptions as RuntimeOptions
+    from amr.flow.results import CounterResult as CounterResult
+    from amr.flow.results import DictResult as DictResult
+    from amr.flow.results import ListResult as ListResult
     from amr.flow.runtime import Runtime as Runtime
     from amr.flow.runtime import run as run
-    from amr.flow.start import files as files
-    from amr.flow.start import items as items
-    from amr.flow.start import map_reduce as map_reduce
-    from amr.flow.start import urls as urls
-    from amr.formats.words import words as words
+    from amr.flow.sources import files as files
+    from amr.flow.sources import items as items
+    from amr.flow.sources import map_reduce as map_reduce
+    from amr.flow.sources import urls as urls
     from amr.index.build import build_index as build_index
     from amr.index.search import Hit as Hit
     from amr.index.search import Index as Index
+    from amr.readers.document import Document as Document
     from amr.report import Failure as Failure
     from amr.report import Report as Report
     from amr.streaming.job import run_streaming as run_streaming
+    from amr.text.words import WordOptions as WordOptions
+    from amr.text.words import words as words
 else:
     # Imported on first use: a worker that only needs `increment` must not load asyncio.
     _HOMES = {
-        "Document": "flow.document",
+        "CounterResult": "flow.results",
+        "DictResult": "flow.results",
+        "Document": "readers.document",
         "Failure": "report",
         "Flow": "flow.flow",
         "Hit": "index.search",
@@ -37,18 +48,25 @@ else:
         "InputError": "errors",
         "Job": "flow.job",
         "JobError": "errors",
+        "ListResult": "flow.results",
+        "Options": "flow.options",
         "Report": "report",
+        "Rows": "flow.job",
+        "RunOptions": "flow.options",
+        "Runnable": "flow.flow",
         "Runtime": "flow.runtime",
+        "RuntimeOptions": "flow.options",
         "Snapshot": "flow.job",
+        "WordOptions": "text.words",
         "build_index": "index.build",
-        "files": "flow.start",
-        "increment": "engine.counters",
-        "items": "flow.start",
-        "map_reduce": "flow.start",
+        "files": "flow.sources",
+        "increment": "engine.task.counters",
+        "items": "flow.sources",
+        "map_reduce": "flow.sources",
         "run": "flow.runtime",
         "run_streaming": "streaming.job",
-        "urls": "flow.start",
-        "words": "formats.words",
+        "urls": "flow.sources",
+        "words": "text.words",
     }
     __all__ = list(_HOMES)
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from amr.report import Failure, Report
+from amr.report import Failure, Report
 
 
 class JobError(Exception):
-    """A job failed. The original error, with its traceback, is `__cause__`."""
+    """A job failed. The original error, with its traceback, is `__cause__`.
+
+    >>> try:
+    ...     await amr.items(["1", "two"]).map(int)
+    ... except amr.JobError as error:
+    ...     print(error.failure.input, type(error.__cause__).__name__)
+    two ValueError
+    """
 
     def __init__(self, message: str, failure: Failure | None = None) -> None:
         super().__init__(message)
@@ -23,7 +27,34 @@ class InputError(Exception):
     """An input or record that cannot succeed, so it is not retried.
 
     Raise it from your own function to fail one record at once.
+
+    >>> def positive(n):
+    ...     if n < 0:
+    ...         raise amr.InputError("negative")
+    ...     return n
+    >>> numbers = await amr.items([1, -1]).map(positive).run(on_error="skip")
+    >>> print(numbers.report.failures[0])
+    input -1: negative
     """
+
+
+class LineError(InputError):
+    """A fault on one line of a document, which makes the rest of the document unreadable."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class InternalError(Exception):
+    """One of the engine's checks on itself failed."""
+
+    def __str__(self) -> str:
+        return f"internal error: {self.args[0]}. This is a bug in amr; please report it"
+
+
+class CtrlC(Exception):
+    """Carries a KeyboardInterrupt from a user's code on the loop to whoever awaits the job."""
 
 
 class BinaryInputError(InputError):
@@ -55,16 +86,3 @@ def missing_extra(feature: str, extra: str) -> UsageError:
         f"{feature} needs the `{extra}` extra: run `pip install '.[{extra}]'` in amr's checkout, "
         f"or `pip install 'amr-mapreduce[{extra}] @ git+URL'` with its git URL"
     )
-
-
-def describe(error: BaseException) -> str:
-    """One line for a person: our own errors read well without their class name."""
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    if text and type(error).__module__.startswith("amr."):
-        return text
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__

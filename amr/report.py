@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import pickle
 import reprlib
 from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from amr.errors import describe
+MOST_FAILURES = 100_000
+MOST_FAILURE_BYTES = 128 << 20
 
 
 class Location(str):
@@ -18,14 +20,27 @@ class Location(str):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """An input, or one record of it, that is not in the result."""
+    """An input, or one record of it, that is not in the result. `str` gives one line for a person.
+
+    >>> numbers = await amr.items([1, 0]).map(lambda n: 1 / n).run(on_error="skip")
+    >>> print(numbers.report.failures[0])
+    input 0: ZeroDivisionError: division by zero (after 4 attempts)
+    """
 
     input: Any
     """The item, path or URL; after a by-key step, the key."""
     position: int | None
     """A file's line number (from 1), an item's index (from 0), or None for a whole document."""
     error: BaseException
+    """What the first attempt raised."""
     attempts: int
+    """How often it was tried."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A result can be pickled even if a failure's input or error cannot."""
+        name = self.input if _pickles(self.input) else brief(self.input)
+        error = self.error if _pickles(self.error) else Exception(describe(self.error))
+        return Failure, (name, self.position, error, self.attempts)
 
     def __str__(self) -> str:
         if isinstance(self.input, Location):
@@ -39,7 +54,12 @@ class Failure:
 
 @dataclass(slots=True)
 class Report:
-    """Every input is counted in `done` or `skipped`, or named in `failures` or `pending`."""
+    """What a job did. Every input is counted in `done` or `skipped`, or is failed or `pending`.
+
+    >>> numbers = await amr.items(["1", "two"]).map(int).run(on_error="skip")
+    >>> numbers.report.done, numbers.report.failed, numbers.report.complete
+    (1, 1, False)
+    """
 
     done: int = 0
     """Inputs that were read to their end."""
@@ -47,6 +67,7 @@ class Report:
     """Inputs found so far."""
     retries: int = 0
     failures: list[Failure] = field(default_factory=list)
+    """The first 100,000 failures, as far as they fit in 128 MiB."""
     pending: list[Any] = field(default_factory=list)
     """Inputs that the deadline cut off. A last `...` stands for the unread rest of an iterator."""
     skipped: int = 0
@@ -64,11 +85,20 @@ class Report:
     status: str = ""
     """The latest word from a streaming command."""
     finished: bool = False
+    failed: int = 0
+    """How many failures there were, including any that `failures` leaves out."""
+    undecodable: dict[str, int] = field(default_factory=dict)
+    """Inputs with bytes that did not decode, and in how many places. The rest of each counts."""
+
+    @property
+    def failures_left_out(self) -> int:
+        """How many failures there are beyond those in `failures`."""
+        return max(0, self.failed - len(self.failures))
 
     @property
     def complete(self) -> bool:
         """Whether the job has ended with every input in its result."""
-        return self.finished and not self.failures and not self.pending
+        return self.finished and not (self.failed or self.failures or self.pending)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data for JSON, as far as the inputs are: errors become their messages."""
@@ -83,14 +113,17 @@ class Report:
             for f in self.failures
         ]
         pending = ["..." if name is ... else name for name in self.pending]
-        return facts | {"failures": failures, "pending": pending, "complete": self.complete}
+        derived = {"failures_left_out": self.failures_left_out, "complete": self.complete}
+        return facts | {"failures": failures, "pending": pending} | derived
 
     def copy(self) -> Report:
+        """A copy that the running job does not update."""
         return replace(
             self,
             failures=self.failures.copy(),
             pending=self.pending.copy(),
             guessed_encodings=self.guessed_encodings.copy(),
+            undecodable=self.undecodable.copy(),
             counters=self.counters.copy(),
         )
 
@@ -100,3 +133,24 @@ def brief(value: object) -> str:
     short = reprlib.Repr()
     short.maxstring = short.maxother = 120
     return short.repr(value)
+
+
+def describe(error: BaseException) -> str:
+    """One line for a person: our own errors read well without their class name."""
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if text and type(error).__module__.startswith("amr."):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _pickles(value: object) -> bool:
+    try:
+        pickle.loads(pickle.dumps(value))
+    except Exception:
+        return False
+    return True

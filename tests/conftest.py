@@ -24,6 +24,11 @@ def _no_proxy(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def _short_backoff(monkeypatch):
+    monkeypatch.setattr("amr.common.retry._FIRST", 0.002)
+
+
 @pytest.fixture
 def server():
     with Server() as running:

@@ -44,7 +44,7 @@ async def test_a_page_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
 
 
 async def test_the_aiohttp_server(server, monkeypatch):
-    monkeypatch.setattr("amr.sources.hosts.is_public", lambda address: True)
+    monkeypatch.setattr("amr.storage.http.hosts.is_public", lambda address: True)
     await run(blocks("docs/embedding.md")[0], names := {"__name__": "__main__"})
     async with TestClient(TestServer(names["app"])) as client:
         response = await client.get("/", params={"url": server.page("/", "a b a")})

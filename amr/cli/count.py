@@ -8,11 +8,13 @@ import click
 
 from amr.cli import options, running
 from amr.cli.showing import Display
+from amr.counting.amounts import as_number
+from amr.counting.field_values import keys_in
+from amr.counting.fields import FOUND, FieldTotals, not_found
+from amr.counting.reducers import SumTallies
 from amr.errors import JobError
-from amr.flow.grouping import FOUND, Grouping, not_found
-from amr.flow.runtime import plan_of
-from amr.flow.tallies import SumTallies
-from amr.formats.fields import as_number, keys_in
+from amr.flow.plan import plan_of
+from amr.formats.table_header import TableOptions
 from amr.report import Report
 
 
@@ -27,6 +29,14 @@ from amr.report import Report
 )
 @click.option(
     "--sum", "sums", metavar="FIELD", multiple=True, help="Add up this field, instead of counting."
+)
+@click.option("--separator", metavar="CHAR", help="A table's separator, such as ';' or tab.")
+@click.option("--header-row", metavar="N", type=int, help="The line that a table's header is on.")
+@click.option(
+    "--decimal-mark",
+    type=click.Choice([".", ","]),
+    metavar=".|,",
+    help="For numbers such as 1,250, if the rest of their column does not show it.",
 )
 @options.results
 @options.inputs
@@ -44,7 +54,9 @@ def command(keys: tuple[str, ...], sums: tuple[str, ...], **values: Any) -> int:
     if len(sums) > 1:
         raise click.UsageError("--sum takes one field; run the command once for each")
     summed = sums[0] if sums else None
-    grouping = Grouping(tuple(dict.fromkeys(keys)), summed)
+    with options.usage_errors():
+        table = TableOptions.of(values["separator"], values["header_row"])
+    grouping = FieldTotals(tuple(dict.fromkeys(keys)), summed, table, values["decimal_mark"])
     totals = plan_of(options.documents(values)).then(grouping).totals(SumTallies())
     total_name = summed or "count"
     while total_name in keys:
@@ -54,12 +66,12 @@ def command(keys: tuple[str, ...], sums: tuple[str, ...], **values: Any) -> int:
     return running.run(values, lambda session: display.show(totals, session, as_rows, check))
 
 
-def _as_rows(grouping: Grouping, pairs: Sequence[Any]) -> Sequence[Any]:
+def _as_rows(grouping: FieldTotals, pairs: Sequence[Any]) -> Sequence[Any]:
     number = as_number if grouping.summed else int
     return [(*keys_in(line), number(total)) for line, total in pairs]
 
 
-def _check_fields(grouping: Grouping, report: Report) -> None:
+def _check_fields(grouping: FieldTotals, report: Report) -> None:
     found = sorted(name.removeprefix(FOUND) for name in report.counters)
     report.counters.clear()
     missing = [path for path in grouping.paths if path not in found]

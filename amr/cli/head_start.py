@@ -6,44 +6,50 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from amr.checks import KIB, MIB
+from amr.common.checks import KIB, MIB
+from amr.workers.allocator import keep_buffers
 
 if TYPE_CHECKING:
-    from amr.workers.nursery import Nursery
+    from amr.workers.supervisor import Supervisor
 
 _PRELOAD = {
-    "wordcount": "amr.flow.word_count amr.formats.tally_arrays icu4py.breakers",
-    "count": "amr.flow.grouping amr.flow.tallies",
-    "index": "amr.index.inverting amr.index.pages amr.formats.word_ids icu4py.breakers",
+    "wordcount": "amr.counting.words amr.counting.tally_arrays icu4py.breakers",
+    "count": "amr.counting.fields amr.counting.reducers",
+    "index": "amr.index.inverting amr.index.pages amr.text.word_ids icu4py.breakers",
     "streaming": "amr.streaming.tasks amr.streaming.ordering",
 }
 
 
 @contextmanager
-def head_start(words: Sequence[str]) -> Iterator[Nursery | None]:
+def head_start(words: Sequence[str]) -> Iterator[Supervisor | None]:
     """A guess from the bare command line, whose parsing needs the very imports that take time."""
     command, *arguments = words or [""]
-    wanted = command == "streaming" or any(map(_looks_large, arguments))
+    lists = [path for flag, path in pairwise(arguments) if flag in ("-i", "--inputs-from")]
+    has_many = any(_looks_large(path, 4 * KIB) for path in lists)
+    wanted = command == "streaming" or has_many or any(map(_looks_large, arguments))
     decided = any(word.startswith(("--workers", "--cluster", "--help")) for word in arguments)
     if command not in _PRELOAD or decided or not wanted:
         yield None
         return
-    from amr.workers.nursery import Nursery, usable_cores
+    from amr.workers.supervisor import Supervisor, usable_cores
 
-    nursery = Nursery(cores := usable_cores())
+    supervisor = Supervisor(cores := usable_cores())
     try:
-        nursery.move_in()
-        nursery.warm(cores, _PRELOAD[command].split())
-        yield nursery
+        supervisor.acquire_folder()
+        pages = ["turbohtml"] * (has_many and command != "count")
+        supervisor.warm(cores, _PRELOAD[command].split() + pages)
+        keep_buffers()
+        yield supervisor
     finally:
-        nursery.close()
+        supervisor.close()
 
 
-def _looks_large(path: str) -> bool:
+def _looks_large(path: str, size: int = MIB) -> bool:
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return False
-    return status.st_size > (4 * KIB if stat.S_ISDIR(status.st_mode) else MIB)
+    return status.st_size > (4 * KIB if stat.S_ISDIR(status.st_mode) else size)

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from amr.cli import options, running
-from amr.formats.words import Tokenizer
 from amr.index.build import build_index
 from amr.report import Report
+from amr.text.words import Tokenizer
 
 
 @click.command("index", epilog=options.INPUT_HELP)

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import click
 
-from amr.errors import InputError, describe
-from amr.flow.document import Raw
-from amr.sources.blobs import UNKNOWN, LocalFile, StandardInput
+from amr.errors import InputError
+from amr.readers.document import Unread
+from amr.report import describe
+from amr.storage.blobs import UNKNOWN, LocalFile, StandardInput
 
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"[,;\s]*')
 _COLUMN_TITLE = re.compile(r"(?i)(?:url|uri|link|address|input|path|file(?:name)?|page)s?:?")
@@ -45,7 +46,7 @@ def _first_cell(line: str) -> str:
 
 
 def _lines(path: str) -> list[str]:
-    raw = Raw(
+    raw = Unread(
         path, StandardInput.take() if path == "-" else LocalFile(os.path.expanduser(path), UNKNOWN)
     )
     try:

@@ -13,10 +13,11 @@ from typing import NoReturn
 
 import click
 
-from amr import __version__
+from amr._version import __version__
 from amr.cli.head_start import head_start
 from amr.cli.messages import complain
-from amr.errors import InputError, JobError, UsageError, describe
+from amr.errors import InputError, JobError, UsageError
+from amr.report import describe
 
 _COMMANDS = {
     "wordcount": "Count words across URLs and files.",
@@ -74,8 +75,8 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        with head_start(sys.argv[1:]) as nursery:
-            status = amr.main(prog_name="amr", standalone_mode=False, obj=nursery)
+        with head_start(sys.argv[1:]) as supervisor:
+            status = amr.main(prog_name="amr", standalone_mode=False, obj=supervisor)
     except click.ClickException as error:
         error.show()
         status = error.exit_code

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import click
 
-from amr import checks
 from amr.cli import lists
 from amr.cli.messages import complain, inert
-from amr.flow.start import Documents, located
-from amr.formats.words import TOKENIZERS, WordOptions
+from amr.common import checks
+from amr.flow.sources import Documents, located
+from amr.text.words import TOKENIZERS, WordOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 Values = dict[str, Any]
@@ -52,9 +52,14 @@ words = _group(
     ),
     _option("--keep-case", is_flag=True, says="Do not lower-case words."),
     _option("--nouns", is_flag=True, says="Japanese content nouns only; implies --tokenizer ja."),
-    _option("--stopwords", metavar="FILE", says="Leave out the words that this file lists."),
+    _option(
+        "--stopwords",
+        metavar="FILE",
+        multiple=True,
+        says="Leave out the words in this file. Repeat it for more.",
+    ),
     _number("--min-length", "Leave out words of fewer characters."),
-    _number("--ngram", "Take runs of N words."),
+    _number("--ngram", "Take runs of N neighbouring words of a sentence."),
 )
 
 results = _group(
@@ -135,7 +140,7 @@ def documents(values: Values) -> Documents:
     if len(values["inputs"]) == 1 and not values["quiet"] and lists.holds_urls(names[0]):
         complain(f"{inert(names[0])} is read as text; to fetch the URLs that it lists, use -i")
     outputs = [path for name in ("output", "report") if (path := values.get(name))]
-    refuse_to_overwrite(outputs, [*names, *values["inputs_from"], values.get("stopwords")])
+    refuse_to_overwrite(outputs, [*names, *values["inputs_from"], *values.get("stopwords", ())])
     headers = {}
     for header in values["header"]:
         name, colon, value = header.partition(":")
@@ -148,14 +153,16 @@ def documents(values: Values) -> Documents:
         )
 
 
-def refuse_to_overwrite(outputs: list[str], inputs: list[Any]) -> None:
+def refuse_to_overwrite(outputs: list[str], inputs: list[str]) -> None:
     for output in filter(os.path.isfile, outputs):
-        if any(os.path.isfile(name or "") and os.path.samefile(name, output) for name in inputs):
+        if any(os.path.isfile(name) and os.path.samefile(name, output) for name in inputs):
             raise click.UsageError(f"{output} is one of the inputs; write to another file")
 
 
 def word_options(values: Values) -> WordOptions:
     options: WordOptions = given(values, "tokenizer", "keep_case", "nouns", "min_length", "ngram")
     if values["stopwords"]:
-        options["stopwords"] = lists.read_stopwords(values["stopwords"])
+        options["stopwords"] = [
+            w for path in values["stopwords"] for w in lists.read_stopwords(path)
+        ]
     return options

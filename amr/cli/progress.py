@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from amr.cli.messages import inert
+from amr.common.aio import wait_out
 from amr.report import Report
-from amr.tasks import wait_out
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -58,12 +58,12 @@ def _line(report: Report) -> RenderableType:
     from rich.table import Table
     from rich.text import Text
 
-    settled = report.done + report.skipped + len(report.failures)
+    settled = report.done + report.skipped + report.failed
     words = Text(no_wrap=True, overflow="ellipsis")
     words.append(f"{report.done:,}/{report.total:,} inputs", "bold")
     words.append(f"  {report.bytes_read / 1e6 / max(report.seconds, 1e-3):,.1f} MB/s")
     words.append(f"  {report.retries:,} retries", "yellow" if report.retries else "dim")
-    words.append(f"  {len(report.failures):,} failed", "red" if report.failures else "dim")
+    words.append(f"  {report.failed:,} failed", "red" if report.failed else "dim")
     words.append(f"  {inert(report.status)}", "dim")
     # With few inputs, or once they are all read, there is no telling how far along the job is.
     total = report.total if report.total > 4 and settled < report.total else None

@@ -10,18 +10,19 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 import click
 
 from amr.cli.messages import complain, inert, plural, say
 from amr.cli.options import Values, given, usage_errors
+from amr.cli.progress import Progress
+from amr.common.aio import run_on_new_loop
 from amr.errors import JobError
 from amr.flow.options import RunOptions, policy_from
-from amr.flow.runtime import Runtime, run_on_new_loop
-from amr.report import Report
+from amr.flow.runtime import Runtime, host_of
+from amr.report import Failure, Report
 
-_MOST_NAMED = 100
+_MOST_NAMED, _MOST_DAMAGED = 100, 10
 
 
 class Session:
@@ -35,8 +36,9 @@ class Session:
         with usage_errors():
             policy_from(self.options)
             self.runtime = Runtime(allow_private=True, **shared)
-        self.runtime._borrowed = click.get_current_context().obj
-        self._display: Any = None
+        self.host = host_of(self.runtime)
+        self.host.supervisor = click.get_current_context().obj
+        self._display: Progress | None = None
 
     def hide_progress(self) -> None:
         if self._display:
@@ -47,9 +49,7 @@ class Session:
         if self._values["quiet"] or not sys.stderr.isatty():
             yield
             return
-        from amr.cli.progress import Progress
-
-        self._display = Progress(lambda: [job.report for job in self.runtime._jobs])
+        self._display = Progress(lambda: [job.report for job in self.host.jobs])
         async with self._display.running():
             yield
 
@@ -57,7 +57,7 @@ class Session:
         async with AsyncExitStack() as stack:
             write_report = None
             if self._values["report"]:  # opened first, so that a bad path costs no work
-                from amr.sources import atomic
+                from amr.storage import atomic
 
                 write_report = await stack.enter_async_context(
                     atomic.writing(self._values["report"])
@@ -71,6 +71,8 @@ class Session:
             if write_report:
                 await write_report(_as_json(report))
         if failure:
+            if failure.failure and report.failed > 1 and self.options.get("on_error") == "skip":
+                _name_failures(report, self._values, report.failures[1:])
             raise failure
         return report
 
@@ -105,7 +107,7 @@ def run(values: Values, work: Callable[[Session], Awaitable[Report]]) -> int:
             complain("interrupted; the same command resumes from the checkpoint")
         return 128 + stopped_by[0]
     _sum_up(report, values)
-    return 1 if report.failures else 0
+    return 1 if report.failed else 0
 
 
 class _ToStderr(logging.Handler):
@@ -113,12 +115,22 @@ class _ToStderr(logging.Handler):
         complain(record.getMessage())
 
 
-def _sum_up(report: Report, values: Values) -> None:
-    named = report.failures if values["verbose"] else report.failures[:_MOST_NAMED]
+def _name_failures(report: Report, values: Values, failures: list[Failure]) -> None:
+    named = failures if values["verbose"] else failures[:_MOST_NAMED]
     for failure in named:
         complain(inert(str(failure)))
-    if unnamed := len(report.failures) - len(named):
-        complain(f"and {unnamed:,} more failures; -v or --report FILE names them all")
+    if unnamed := len(failures) - len(named) + report.failures_left_out:
+        where = "they were logged above" if values["verbose"] else "-v names them all"
+        complain(f"and {unnamed:,} more failures; {where}")
+
+
+def _sum_up(report: Report, values: Values) -> None:
+    _name_failures(report, values, report.failures)
+    damaged = sorted(report.undecodable.items())
+    for name, places in damaged if values["verbose"] else damaged[:_MOST_DAMAGED]:
+        complain(f"{inert(name)}: bytes that do not decode, in {plural(places, 'place')}")
+    if len(damaged) > _MOST_DAMAGED and not values["verbose"]:
+        complain(f"and {len(damaged) - _MOST_DAMAGED:,} more such inputs; -v names them all")
     if values["quiet"]:
         return
     if not report.total:
@@ -134,7 +146,7 @@ def _sum_up(report: Report, values: Values) -> None:
         facts = [plural(report.done, "input"), _size(report.bytes_read)]
         facts += [f"{report.reused:,} from the checkpoint"] * bool(report.reused)
         facts += [f"{report.retries:,} retried"] * bool(report.retries)
-        facts += [f"{len(report.failures):,} failed"] * bool(report.failures)
+        facts += [f"{report.failed:,} failed"] * bool(report.failed)
         say(f"{', '.join(facts)} in {report.seconds:.2f} s")
 
 

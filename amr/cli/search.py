@@ -8,8 +8,8 @@ import click
 from amr.cli import options
 from amr.cli.messages import complain
 from amr.cli.showing import Display
+from amr.common.aio import run_on_new_loop
 from amr.errors import InputError
-from amr.flow.runtime import run_on_new_loop
 from amr.index import query
 from amr.index.search import Index
 

@@ -6,23 +6,20 @@ import io
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import asynccontextmanager
+from typing import Any
 
 import anyio
 import click
 
 from amr.cli.messages import inert
 from amr.cli.options import FORMATS, Values
+from amr.cli.running import Session
 from amr.flow.job import Lists
 from amr.flow.plan import Plan
-from amr.flow.runtime import run_into
 from amr.flow.writing import WriteRecords, record_file, suffixes
 from amr.formats import output
 from amr.report import Report
-
-if TYPE_CHECKING:
-    from amr.cli.running import Session
 
 _TABLE_ROWS = 20
 
@@ -66,6 +63,8 @@ class Chart(output.Encoder):
 
 
 class Display:
+    """Where rows go and in what format, by the options `--format`, `--top` and `-o`."""
+
     def __init__(self, values: Values, columns: Sequence[str]) -> None:
         self._path = None if values["output"] == "-" else values["output"]
         self._on_terminal = not self._path and sys.stdout.isatty()
@@ -107,28 +106,18 @@ class Display:
                 pairs: Sequence[Any] = await anext(lists, [])
                 session.hide_progress()
                 check(report)
-                if self._path and report.failures and not report.done:
-                    raise _NothingToWrite  # so an earlier result stays where it is
                 await write(as_rows(pairs))
                 async for pairs in lists:
                     await write(as_rows(pairs))
 
-        async def consume_unless_empty(lists: Lists, report: Report) -> None:
-            with suppress(_NothingToWrite):
-                await consume(lists, report)
-
         plan = counts.most_common(self.top) if self.top else counts
-        return await run_into(consume_unless_empty, plan, session.runtime, session.options)
+        return await session.host.run_into(consume, plan, session.options, self._path)
 
     async def _print(self, data: bytes) -> None:
         if self._on_terminal and self.format != "table":
             data = inert(data.decode(), keep="\n\t").encode()
         if data:  # in a thread, so that Ctrl-C works while a pager is not reading
             await anyio.to_thread.run_sync(_write_out, data, abandon_on_cancel=True)
-
-
-class _NothingToWrite(Exception):
-    """Every input failed."""
 
 
 def _write_out(data: bytes) -> None:

@@ -6,7 +6,7 @@ import click
 
 from amr.cli import options, running
 from amr.cli.showing import Display
-from amr.flow.runtime import plan_of
+from amr.flow.plan import plan_of
 
 
 @click.command("wordcount", epilog=options.INPUT_HELP)

@@ -1,29 +1,7 @@
-"""Wrappers around users' functions. Workers import this module, so it stays light."""
+"""What `functions.adapted` does to results. Workers import this module, so it stays light."""
 
-from collections.abc import Callable, Mapping
-from types import CoroutineType
+from collections.abc import Mapping
 from typing import Any
-
-
-def adapted(function: Any, adapter: Callable[[Any, Any], Any], unpack: bool = False) -> Any:
-    """A step that returns `adapter(argument, result)`, and is async if `function` is.
-
-    With `unpack`, the argument is a pair of arguments.
-    """
-    from amr.flow.functions import is_async, name_of
-
-    def plain(argument: Any) -> Any:
-        result = function(*argument) if unpack else function(argument)
-        # A coroutine is left bare, so that the step can say what is wrong.
-        return result if type(result) is CoroutineType else adapter(argument, result)
-
-    async def awaiting(argument: Any) -> Any:
-        result = function(*argument) if unpack else function(argument)
-        return adapter(argument, result if hasattr(result, "__aiter__") else await result)
-
-    wrapper = awaiting if is_async(function) else plain
-    wrapper.__name__ = name_of(function)
-    return wrapper
 
 
 def as_pairs(argument: Any, result: Any) -> Any:

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Unpack, overload
 
 from typing_extensions import TypeVar
 
-from amr import checks
+from amr.common import checks
+from amr.common.aio import async_with
 from amr.engine.reducers import by_key
 from amr.engine.reducers.sorting import Sort
 from amr.engine.reducers.whole import Reduce, Top
 from amr.flow import adapters
-from amr.flow.document import Document
-from amr.flow.functions import check_callable, check_plain, step_for
+from amr.flow.functions import adapted, check_callable, check_plain, step_for
 from amr.flow.job import Rows
 from amr.flow.options import Options
-from amr.flow.plan import Plan
-from amr.flow.reading import Lines, Words
+from amr.flow.plan import Plan, Planned, PlannedRecords
 from amr.flow.results import CounterResult, DictResult, ListResult
 from amr.flow.runtime import runtime_for
-from amr.formats.words import Tokenizer, WordOptions
+from amr.readers.document import Document
+from amr.readers.text import Lines, Words
 from amr.report import Report
-from amr.tasks import async_with
+from amr.text.words import Tokenizer, WordOptions
 
 T_co = TypeVar("T_co", covariant=True)
 R_co = TypeVar("R_co", covariant=True, default=Any)
@@ -33,13 +33,15 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Runnable(Generic[R_co]):
-    """Something to await: a flow, or a flow that `reduce` has ended."""
+class Runnable(Planned[R_co]):
+    """Something to await: a `Flow`, or a flow that `reduce` has ended.
 
-    __slots__ = ("_plan",)
+    >>> total: amr.Runnable[int] = amr.items([1, 2]).reduce(operator.add)
+    >>> await total
+    3
+    """
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    __slots__ = ()
 
     def __repr__(self) -> str:
         return "<amr flow: await it, or pass it to amr.run>"
@@ -48,22 +50,46 @@ class Runnable(Generic[R_co]):
         return self.run().__await__()
 
     async def run(self, **options: Unpack[Options]) -> R_co:
-        """Run it with options. Those of `Runtime` make a private runtime for this run."""
+        """Run it with options. Awaiting gives what awaiting the flow itself would.
+
+        :param retries: attempts after the first (3).
+        :param timeout: seconds for each attempt (30 for a fetch, otherwise no limit).
+        :param on_error: "raise" ends the job at a failure; "skip" lists it in the report.
+        :param on_failure: called with each `Failure`; it may be a coroutine function.
+        :param deadline: seconds until reading stops. What is left is in `report.pending`.
+        :param concurrency: coroutines and fetches in flight (100).
+        :param checkpoint: a folder from which a later run resumes; `version` names your code's.
+
+        `workers`, `memory`, `per_host`, `allow_private` and `cluster` make a private `Runtime`.
+
+        >>> await amr.items(["1", "two"]).map(int).run(on_error="skip", retries=0)
+        [1]
+        """
         runtime, for_run = runtime_for(options)
         async with runtime as opened:
             return await opened.run(self, **for_run)
 
 
-class Flow(Runnable[R_co], Generic[T_co, R_co]):
+class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
     """An immutable, lazy and reusable plan for records of one type.
 
-    The second type parameter, which may be left out, is what awaiting it gives. A step that is
-    `async def` runs on the caller's loop; any other runs in a worker process, on copies.
+    Awaiting it runs it, and gives a `list` of its records or, after a by-key step, a `dict` or
+    `Counter`; that is its second type parameter, which may be left out. A step that is `async def`
+    runs on the caller's loop. Any other runs in a worker process, on copies.
+
+    >>> lengths: amr.Flow[int] = amr.items(["tea", "cake"]).map(len)
+    >>> await lengths
+    [3, 4]
     """
 
     __slots__ = ()
 
     def __add__(self, other: Flow[U]) -> Flow[T_co | U, ListResult[T_co | U]]:
+        """This flow's records, and then the other's. Awaiting gives a `list`.
+
+        >>> await (amr.items([1]) + amr.items([2]))
+        [1, 2]
+        """
         if not isinstance(other, Flow):
             raise TypeError(
                 f"+ joins two flows; write amr.items(...) around {type(other).__name__}"
@@ -75,11 +101,22 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
     def words(
         self: Flow[Document | str], **options: Unpack[WordOptions]
     ) -> Flow[str, ListResult[str]]:
-        """The words of each document or string, as `amr.words` gives them."""
+        """Yield the words of each document or string. Awaiting gives a `list`.
+
+        It takes the options of `amr.words`: `tokenizer`, `keep_case`, `nouns`, `stopwords`,
+        `min_length` and `ngram`.
+
+        >>> await amr.items(["The cat sat."]).words(stopwords=["the"])
+        ['cat', 'sat']
+        """
         return Flow(self._plan.then(Words(Tokenizer.from_options(**options))))
 
     def lines(self: Flow[Document | str]) -> Flow[str, ListResult[str]]:
-        """Each line, without its ending."""
+        """Yield each line of each document or string, without its ending. Awaiting gives a `list`.
+
+        >>> await amr.files("notes.txt").lines()
+        ['The cat sat.', 'The end.']
+        """
         return Flow(self._plan.then(Lines()))
 
     @overload
@@ -87,16 +124,32 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
     @overload
     def jsonl(self: Flow[Document | str], type: type[U]) -> Flow[U, ListResult[U]]: ...
     def jsonl(self, type: Any = None) -> Flow[Any]:  # noqa: A002
-        """A value for each line of JSON, checked against `type` (a dataclass or the like)."""
-        from amr.flow.records import JsonLines
+        """Yield a value for each line of JSON that is not blank. Awaiting gives a `list`.
+
+        :param type: a dataclass, or anything else that msgspec decodes, to check lines against.
+
+        >>> await amr.items(['{"n": 1}\\n{"n": 2}']).jsonl()
+        [{'n': 1}, {'n': 2}]
+        """
+        from amr.readers.records import JsonLines
 
         return Flow(self._plan.then(JsonLines.of(type)))
 
-    def csv(self: Flow[Document | str]) -> Flow[dict[str, str], ListResult[dict[str, str]]]:
-        """A dict for each row under the header. The separator is detected."""
-        from amr.flow.records import Csv
+    def csv(
+        self: Flow[Document | str], separator: str | None = None, header_row: int | None = None
+    ) -> Flow[dict[str, str], ListResult[dict[str, str]]]:
+        """Yield a `dict` of strings for each row under the header. Awaiting gives a `list`.
 
-        return Flow(self._plan.then(Csv()))
+        :param separator: by default, whichever of comma, tab, `;` and `|` divides the rows evenly.
+        :param header_row: the header's line, from 1; by default, the first that is not a title.
+
+        >>> await amr.items([amr.Document("a.csv", "item;price\\ntea;3\\n")]).csv()
+        [{'item': 'tea', 'price': '3'}]
+        """
+        from amr.formats.table_header import TableOptions
+        from amr.readers.records import Csv
+
+        return Flow(self._plan.then(Csv(TableOptions.of(separator, header_row))))
 
     # Steps
 
@@ -105,17 +158,29 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
     @overload
     def map(self, function: Callable[[T_co], U]) -> Flow[U, ListResult[U]]: ...
     def map(self, function: Any) -> Flow[Any]:
-        """What the function returns for each record."""
+        """Yield what a function or coroutine returns for each record. Awaiting gives a `list`.
+
+        >>> await amr.items([1, 2]).map(lambda n: n * 10)
+        [10, 20]
+        """
         return Flow(self._plan.then(step_for("map", function)))
 
     def flat_map(
         self, function: Callable[[T_co], Iterable[U] | Awaitable[Iterable[U]] | AsyncIterable[U]]
     ) -> Flow[U, ListResult[U]]:
-        """All that the function yields, or returns in an iterable, for each record."""
+        """Yield all that a function yields, or returns in an iterable. Awaiting gives a `list`.
+
+        >>> await amr.items(["a b", "c"]).flat_map(str.split)
+        ['a', 'b', 'c']
+        """
         return Flow(self._plan.then(step_for("flat_map", function)))
 
     def filter(self, function: Callable[[T_co], object]) -> Flow[T_co, ListResult[T_co]]:
-        """The records for which the function is true."""
+        """Yield the records for which a function or coroutine is true. Awaiting gives a `list`.
+
+        >>> await amr.items(range(5)).filter(lambda n: n % 2)
+        [1, 3]
+        """
         return Flow(self._plan.then(step_for("filter", function)))
 
     def map_batches(
@@ -123,7 +188,14 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
         function: Callable[[list[T_co]], Iterable[U] | Awaitable[Iterable[U]] | AsyncIterable[U]],
         size: int | None = None,
     ) -> Flow[U, ListResult[U]]:
-        """Like `flat_map`, for lists of at most `size` neighbouring records."""
+        """Like `flat_map`, but each call gets a list of records. Awaiting gives a `list`.
+
+        :param size: the most neighbouring records in one call. By default a coroutine gets up to
+            100, and a `def` as many as suit a batch.
+
+        >>> await amr.items([1, 2, 3]).map_batches(lambda batch: [-n for n in batch], size=2)
+        [-1, -2, -3]
+        """
         if size is not None:
             checks.whole_number("size", size, 1)
         return Flow(self._plan.then(step_for("map_batches", function, size)))
@@ -131,13 +203,25 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
     # By key
 
     def frequencies(self: Flow[K]) -> Flow[tuple[K, int], CounterResult[K]]:
-        """(record, how often it occurs)."""
+        """Count equal records, and yield `(record, count)`.
+
+        Awaiting gives a `Counter`, most common first.
+
+        >>> await amr.items([7, 8, 7]).frequencies()
+        Counter({7: 2, 8: 1})
+        """
         return Flow(self._plan.frequencies())
 
     def reduce_by_key(
         self: Flow[tuple[K, V]], function: Callable[[V, V], V]
     ) -> Flow[tuple[K, V], DictResult[K, V]]:
-        """Each key's values, combined in input order by an associative function."""
+        """Combine each key's values, in input order, by an associative function.
+
+        It takes and yields `(key, value)` pairs. Awaiting gives a `dict`.
+
+        >>> await amr.items([("a", 1), ("a", 2)]).reduce_by_key(operator.add)
+        {'a': 3}
+        """
         check_plain("reduce_by_key", function)
         return Flow(self._plan.shuffle(by_key.ReduceByKey(function), "dict", live=True))
 
@@ -147,8 +231,15 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
         step: Callable[[U, V], U],
         merge: Callable[[U, U], U] | None = None,
     ) -> Flow[tuple[K, U], DictResult[K, U]]:
-        """Each key's values, folded into a new `initial()`. With `merge`, which joins two partial
-        folds, values are folded before they are shuffled."""
+        """Fold each key's values, and yield `(key, folded)`. Awaiting gives a `dict`.
+
+        :param initial: makes a new start value for each key.
+        :param step: from the fold so far and a value to the next fold.
+        :param merge: joins two partial folds. With it, values are folded before they are shuffled.
+
+        >>> await amr.items([("a", "x"), ("a", "y")]).fold_by_key(int, lambda n, _: n + 1)
+        {'a': 2}
+        """
         if not callable(initial):
             raise TypeError(f"fold_by_key takes a factory, such as `list` or `lambda: {initial!r}`")
         for function in (initial, step, merge or step):
@@ -159,13 +250,23 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
         )
 
     def group_by_key(self: Flow[tuple[K, V]]) -> Flow[tuple[K, list[V]], DictResult[K, list[V]]]:
-        """Each key's values, in input order."""
+        """Yield `(key, values)`, with each key's values in input order. Awaiting gives a `dict`.
+
+        >>> await amr.items([("a", 1), ("a", 2)]).group_by_key()
+        {'a': [1, 2]}
+        """
         return Flow(self._plan.shuffle(by_key.GroupByKey(), "dict"))
 
     def join(
         self: Flow[tuple[K, V]], other: Flow[tuple[K, U]]
     ) -> Flow[tuple[K, tuple[V, U]], ListResult[tuple[K, tuple[V, U]]]]:
-        """(key, (left, right)) for every pair of records with equal keys."""
+        """Yield `(key, (left, right))` for every two records with equal keys: an inner join.
+
+        Awaiting gives a `list`.
+
+        >>> await amr.items([("a", 1), ("b", 2)]).join(amr.items([("a", "x")]))
+        [('a', (1, 'x'))]
+        """
         if not isinstance(other, Flow):
             raise TypeError(
                 f"join takes a flow; write amr.items(...) around {type(other).__name__}"
@@ -175,15 +276,31 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
     # Whole flow
 
     def distinct(self) -> Flow[T_co, ListResult[T_co]]:
-        """The first of each set of equal records, in input order."""
+        """Yield the first of each set of equal records, in input order. Awaiting gives a `list`.
+
+        >>> await amr.items([2, 1, 2]).distinct()
+        [2, 1]
+        """
         return Flow(self._plan.shuffle(by_key.FirstSeen()).shuffle(Sort(keyed=True)))
 
     def sort(self, key: Callable[[T_co], Any] | None = None) -> Flow[T_co, ListResult[T_co]]:
-        """Ascending and stable."""
+        """Yield the records in stable, ascending order. Awaiting gives a `list`.
+
+        :param key: what to sort each record by. A record whose key is NaN fails.
+
+        >>> await amr.items(["cake", "tea"]).sort(key=len)
+        ['tea', 'cake']
+        """
         return Flow(self._with_keys("sort", key).shuffle(Sort(keyed=key is not None)))
 
     def top(self, n: int, key: Callable[[T_co], Any] | None = None) -> Flow[T_co, ListResult[T_co]]:
-        """The `n` largest, largest first. Straight after `frequencies`, the most common."""
+        """Yield the `n` largest records by `key`, largest first. Awaiting gives a `list`.
+
+        Straight after `frequencies`, and with no `key`, they are the most common.
+
+        >>> await amr.items([3, 9, 5]).top(2)
+        [9, 5]
+        """
         checks.whole_number("n", n, 0)
         if self._plan.shape == "counter" and key is None:
             return Flow(self._plan.most_common(n))
@@ -191,7 +308,13 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
         return Flow(replace(self._with_keys("top", key).shuffle(reducer), live=self._plan.live))
 
     def reduce(self: Flow[U], function: Callable[[U, U], U]) -> Runnable[U]:
-        """All records, combined in input order by an associative function. It ends the flow."""
+        """Combine all records, in input order, by an associative function. It ends the flow.
+
+        Awaiting gives the value, or raises `JobError` if there are no records.
+
+        >>> await amr.items([1, 2, 3]).reduce(operator.add)
+        6
+        """
         check_plain("reduce", function)
         return Runnable(self._plan.shuffle(Reduce(function), "value"))
 
@@ -199,13 +322,28 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
 
     @async_with
     async def stream(self, **options: Unpack[Options]) -> AsyncIterator[Rows[T_co]]:
-        """`async with flow.stream() as rows`, then `async for`. Leaving cancels the rest."""
+        """Run it in an `async with` block that gives the records as `Rows`, for `async for`.
+
+        It takes the options of `run`. Leaving the block cancels the rest.
+
+        >>> async with amr.items(range(3)).stream() as rows:
+        ...     print([row async for row in rows])
+        [0, 1, 2]
+        """
         runtime, for_run = runtime_for(options)
         async with runtime as opened, opened.stream(self, **for_run) as rows:
             yield rows
 
     async def write(self, path: str | os.PathLike[str], **options: Unpack[Options]) -> Report:
-        """Replace a file, atomically, with the records in the format that its suffix names."""
+        """Run it, and replace a file atomically with its records. Awaiting gives the `Report`.
+
+        The suffix names the format: .jsonl, .ndjson, .json, .csv, .tsv or .txt, and then perhaps
+        .gz, .bz2, .xz or .zst. It takes the options of `run`. If a source of files or URLs reads
+        no input, the old file stays and `JobError` is raised.
+
+        >>> (await amr.items([{"n": 1}]).write("numbers.csv")).complete
+        True
+        """
         runtime, for_run = runtime_for(options)
         async with runtime as opened:
             return await opened.write(self, path, **for_run)
@@ -215,7 +353,7 @@ class Flow(Runnable[R_co], Generic[T_co, R_co]):
         if key is None:
             return self._plan
         check_callable(verb, key)
-        return self._plan.then(step_for("map", adapters.adapted(key, adapters.with_record)))
+        return self._plan.then(step_for("map", adapted(key, adapters.with_record)))
 
     if not TYPE_CHECKING:
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
-from amr.engine.stage import Await
-from amr.engine.steps import Apply, Verb
+from amr.engine.loop.stage import Await
+from amr.engine.task.calls import Verb
+from amr.engine.task.steps import Apply
+from amr.workers.user_modules import claim_package
 
 _COROUTINE_BATCH = 100
 
@@ -38,6 +41,7 @@ def check_callable(verb: str, function: object) -> None:
         if inspect.iscoroutine(function):
             function.close()
         raise TypeError(f"{verb} takes a function, not {type(function).__name__}")
+    claim_package(_unwrapped(function))
 
 
 def check_plain(verb: str, function: object) -> None:
@@ -51,12 +55,36 @@ def check_plain(verb: str, function: object) -> None:
 
 
 def name_of(function: Any) -> str:
-    while isinstance(function, partial):
-        function = function.func
+    function = _unwrapped(function)
     return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _is(function: Any, test: Callable[[Any], bool]) -> bool:
+    function = _unwrapped(function)
+    return test(function) or (not isinstance(function, type) and test(type(function).__call__))
+
+
+def _unwrapped(function: object) -> object:
     while isinstance(function, partial):
         function = function.func
-    return test(function) or (not isinstance(function, type) and test(type(function).__call__))
+    return function
+
+
+def adapted(function: Any, adapter: Callable[[Any, Any], Any], unpack: bool = False) -> Any:
+    """A step that returns `adapter(argument, result)`, and is async if `function` is.
+
+    With `unpack`, the argument is a pair of arguments.
+    """
+
+    def plain(argument: Any) -> Any:
+        result = function(*argument) if unpack else function(argument)
+        # A coroutine is left bare, so that the step can say what is wrong.
+        return result if type(result) is CoroutineType else adapter(argument, result)
+
+    async def awaiting(argument: Any) -> Any:
+        result = function(*argument) if unpack else function(argument)
+        return adapter(argument, result if hasattr(result, "__aiter__") else await result)
+
+    wrapper = awaiting if is_async(function) else plain
+    wrapper.__name__ = name_of(function)
+    return wrapper

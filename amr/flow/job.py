@@ -14,38 +14,54 @@ from typing import Any, Generic, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from amr import checks
-from amr.engine.context import Context, log
-from amr.engine.execution import Execution
-from amr.engine.inbox import Signal
-from amr.engine.outlet import Outlet
-from amr.engine.reducers.base import ReducerError
-from amr.engine.stage import Stage
-from amr.errors import JobError, describe
+from amr.common import checks
+from amr.common.aio import Signal, wait_out
+from amr.engine.loop.context import Context
+from amr.engine.loop.execution import Execution
+from amr.engine.loop.failures import log
+from amr.engine.loop.journal import Journals
+from amr.engine.loop.outlet import Outlet
+from amr.engine.loop.shuffle import Shuffle
+from amr.engine.loop.stage import Stage
+from amr.engine.task.reducer import ReducerError
+from amr.errors import CtrlC, JobError
 from amr.flow import results
 from amr.flow.plan import Plan
-from amr.report import Failure, Report, brief
-from amr.tasks import wait_out
+from amr.report import Failure, Report, brief, describe
 
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
 
 Lists = AsyncIterator[Sequence[Any]]
 Consumer = Callable[[Lists, Report], Awaitable[Any]]
+"""Takes a job's records as they come, and returns its result."""
 
 
 @dataclass(frozen=True)
 class Snapshot(Generic[R_co]):
+    """A job's result and report at one moment, from `Job.snapshots`.
+
+    >>> async with amr.Runtime() as runtime, runtime.start(amr.items([7, 7]).frequencies()) as job:
+    ...     last = [snapshot async for snapshot in job.snapshots()][-1]
+    >>> last.result, last.report.finished
+    (Counter({7: 2}), True)
+    """
+
     result: R_co | None
     """Exact for the inputs that have committed. None where a flow has no result so far."""
     report: Report
+    """A copy, from the same moment."""
 
 
 class Job(Generic[R_co]):
-    """From `Runtime.start`. Await it for the result.
+    """A running flow, from `Runtime.start`. Awaiting it gives the flow's result.
 
-    It runs in a task of its own, and not in a task group around the caller's block: so its failure
-    never cancels that block, and the block may be the body of an async generator.
+    Its failure never cancels the block that started it, and that block may be the body of an async
+    generator: the job runs in a task of its own.
+
+    >>> async with amr.Runtime() as runtime, runtime.start(amr.items([1, 2]).reduce(max)) as job:
+    ...     print(await job, job.report.done)
+    2 2
     """
 
     def __init__(
@@ -53,28 +69,33 @@ class Job(Generic[R_co]):
         plan: Plan,
         stage: Stage,
         context: Context,
+        journals: Journals,
         consumer: Consumer | None,
         window: int | None,
     ) -> None:
         self._plan, self._context, self._stage = plan, context, stage
-        self._execution = Execution(context)
-        if plan.live:
-            self._execution.watched[plan.live] = None
+        self._shuffle: Shuffle | None = None
         self._scope = anyio.CancelScope()
         self._started = time.monotonic()
         self._result: Any = None
-        self._error: JobError | None = None
+        self._error: BaseException | None = None
         self._error_seen = False
         self._group: TaskGroup | None = None
         # An awaited result has to fit in memory anyway.
         raw_room = context.resources.memory // 8 if consumer else sys.maxsize
         outlet = Outlet(len(stage.branches), window, raw_room)
         consumer = consumer or partial(results.collect, plan.shape)
-        self._task = asyncio.get_running_loop().create_task(self._main(consumer, outlet))
+        self._task = asyncio.get_running_loop().create_task(self._main(journals, consumer, outlet))
 
     @property
     def report(self) -> Report:
-        """Kept up to date while the job runs."""
+        """The job's `Report`, kept up to date while it runs.
+
+        >>> async with amr.Runtime() as runtime, runtime.start(amr.items([1, 2])) as job:
+        ...     _ = await job
+        >>> job.report.complete
+        True
+        """
         if not self._task.done():
             self._context.report.seconds = time.monotonic() - self._started
         return self._context.report
@@ -83,11 +104,26 @@ class Job(Generic[R_co]):
         return self._wait().__await__()
 
     def cancel(self) -> None:
-        """Stop the job. Awaiting it then raises `JobError`."""
+        """Stop the job. Awaiting it then raises `JobError`.
+
+        >>> async with amr.Runtime() as runtime:
+        ...     async with runtime.start(amr.items([9]).map(asyncio.sleep)) as job:
+        ...         job.cancel()
+        >>> job.report.finished
+        False
+        """
         self._scope.cancel()
 
     async def snapshots(self, every: float = 0.5) -> AsyncIterator[Snapshot[R_co]]:
-        """One now and then, made only when asked for. The last holds the final result."""
+        """Yield a `Snapshot` about `every` so many seconds. The last holds the final result.
+
+        One is made only when it is asked for, so a slow reader gets fewer.
+
+        >>> async with amr.Runtime() as runtime, runtime.start(amr.items([7]).frequencies()) as job:
+        ...     async for snapshot in job.snapshots(every=60):
+        ...         print(snapshot.result)
+        Counter({7: 1})
+        """
         checks.seconds("every", every)
         while not (await asyncio.wait([self._task], timeout=every))[0]:
             if not self._plan.live:
@@ -97,28 +133,32 @@ class Job(Generic[R_co]):
         result = await self
         yield Snapshot(result if self._plan.live else None, self.report)
 
-    async def _main(self, consumer: Consumer, outlet: Outlet) -> None:
+    async def _main(self, journals: Journals, consumer: Consumer, outlet: Outlet) -> None:
         context = self._context
         try:
             with self._scope:
-                async with context.running(), anyio.create_task_group() as self._group:
-                    self._result = await _run(self._execution, self._stage, consumer, outlet)
-                    context.report.finished = True
-                    self._group.cancel_scope.cancel()  # a snapshot in the making is out of date
+                async with context.running():
+                    execution = Execution(
+                        context, self._stage, outlet, journals, watched=self._plan.live
+                    )
+                    self._shuffle = execution.watched_shuffle
+                    async with journals.opened(context), anyio.create_task_group() as self._group:
+                        self._result = await _run(execution, consumer, outlet, context.report)
+                        context.report.finished = True
+                        self._group.cancel_scope.cancel()  # a snapshot in the making is out of date
         except BaseException as error:
             self._error = _as_job_error(error)
-            self._error.report = context.report
+            if isinstance(self._error, JobError):
+                self._error.report = context.report
             context.report.finished = False
             log.debug("job failed: %r", str(self._error))
         finally:
-            self._group = None
-            self._execution.watched.clear()
+            self._group = self._shuffle = None
             context.report.seconds = time.monotonic() - self._started
 
     async def _snapshot(self) -> Snapshot[R_co] | None:
         """Run the later stages on what has committed. The job's own task group owns that work."""
-        live = self._plan.live
-        shuffle = self._execution.watched.get(live) if live else None
+        live, shuffle = self._plan.live, self._shuffle
         if not (live and shuffle and self._group) or self._group.cancel_scope.cancel_called:
             return None
         made: asyncio.Future[Snapshot[R_co]] = asyncio.get_running_loop().create_future()
@@ -126,10 +166,11 @@ class Job(Generic[R_co]):
         async def make() -> None:
             partitions, report = await shuffle.view()
             report.seconds = self.report.seconds
-            execution = Execution(self._context.aside(), {live: partitions})
-            consumer = partial(results.collect, self._plan.shape)
-            result = await _run(execution, self._stage, consumer, Outlet(1, None))
-            result.report = report
+            aside, outlet = self._context.aside(), Outlet(1, None)
+            execution = Execution(aside, self._stage, outlet, Journals(), {live: partitions})
+            result = await _run(
+                execution, partial(results.collect, self._plan.shape), outlet, report
+            )
             made.set_result(Snapshot(result, report))
 
         self._group.start_soon(make)
@@ -151,6 +192,7 @@ class Job(Generic[R_co]):
     @asynccontextmanager
     async def _owned(self) -> AsyncIterator[Job[R_co]]:
         try:
+            await asyncio.sleep(0)  # the job copies the user's functions before the block goes on
             yield self
         finally:
             self.cancel()
@@ -159,17 +201,19 @@ class Job(Generic[R_co]):
             raise self._error
 
 
-async def _run(execution: Execution, stage: Stage, consumer: Consumer, outlet: Outlet) -> Any:
+async def _run(execution: Execution, consumer: Consumer, outlet: Outlet, report: Report) -> Any:
     async with anyio.create_task_group() as group, aclosing(outlet.lists()) as lists:
-        group.start_soon(execution.run, stage, outlet)
-        return await consumer(lists, execution.context.report)
+        group.start_soon(execution.run)
+        return await consumer(lists, report)
 
 
-def _as_job_error(error: BaseException) -> JobError:
+def _as_job_error(error: BaseException) -> BaseException:
     """The first cause, out of however many task groups it passed through."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, JobError):
+    if isinstance(error, CtrlC) and error.__cause__:
+        return error.__cause__
+    if isinstance(error, JobError | KeyboardInterrupt):
         return error
     if isinstance(error, ReducerError):
         key, error = error.args[0], error.args[1].unpack()
@@ -182,7 +226,12 @@ def _as_job_error(error: BaseException) -> JobError:
 
 
 class Rows(Generic[T]):
-    """From `Flow.stream`: the records in order, read only as fast as they are taken."""
+    """From `Flow.stream`: the records in order, for `async for`, read as fast as they are taken.
+
+    >>> async with amr.items([1, 2]).stream() as rows:
+    ...     print([row async for row in rows], rows.report.complete)
+    [1, 2] True
+    """
 
     job: Job[None]
 
@@ -193,6 +242,13 @@ class Rows(Generic[T]):
 
     @property
     def report(self) -> Report:
+        """The job's `Report`, kept up to date while it runs.
+
+        >>> async with amr.items([1]).stream() as rows:
+        ...     _ = [row async for row in rows]
+        >>> rows.report.done
+        1
+        """
         return self.job.report
 
     def __aiter__(self) -> Rows[T]:

@@ -3,54 +3,98 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any, Literal, TypedDict
+from collections.abc import Callable, Mapping
+from typing import Literal, TypedDict, cast
 
-from amr import checks
-from amr.engine.context import Policy
+from amr.common import checks
+from amr.common.retry import RetryPolicy
+from amr.engine.loop.context import Policy
+from amr.flow import functions
+from amr.report import Failure
 
 
 class RunOptions(TypedDict, total=False):
+    """The options of one job, for annotating `**options: Unpack[amr.RunOptions]`.
+
+    >>> careful: amr.RunOptions = {"retries": 0, "on_error": "skip"}
+    >>> await amr.items(["1", "two"]).map(int).run(**careful)
+    [1]
+    """
+
     retries: int
+    """Attempts after the first: 3."""
     timeout: float | None
+    """Seconds for each attempt: 30 for a fetch, and otherwise no limit."""
     on_error: Literal["raise", "skip"]
+    """Whether a permanent failure ends the job, as by default, or is listed in its report."""
+    on_failure: Callable[[Failure], object] | None
+    """Called on the loop with each `Failure`, as it happens. It may be a coroutine function."""
     deadline: float | None
+    """Seconds until reading stops. The result is exact for what had committed by then."""
     concurrency: int
+    """Coroutines and fetches in flight: 100."""
     checkpoint: str | os.PathLike[str] | None
+    """A folder for finished work, so that a later run redoes only what is new or changed."""
     version: str | None
+    """With `checkpoint`: change it whenever your functions' behaviour changes."""
 
 
 class RuntimeOptions(TypedDict, total=False):
+    """The options of `Runtime`, which span its jobs.
+
+    >>> small: amr.RuntimeOptions = {"workers": 1, "memory": "64MiB"}
+    >>> async with amr.Runtime(**small) as runtime:
+    ...     print(await runtime.run(amr.items([-1]).map(abs)))
+    [1]
+    """
+
     workers: int | None
+    """Processes for plain functions: one for each core. With 0, they run in this process."""
     memory: int | str | None
+    """For all jobs together, beyond which they spill: 256 MiB for each worker."""
     per_host: int
+    """Requests in flight to one origin: 20."""
     allow_private: bool
-    cluster: Any
+    """Whether to fetch loopback, private and other non-public addresses."""
+    cluster: object
+    """A Dask scheduler's address, or an asynchronous `distributed.Client`."""
 
 
 class Options(RunOptions, RuntimeOptions, total=False):
-    pass
+    """Both kinds, as `Flow.run` takes them. Any runtime option makes a private runtime.
+
+    >>> options: amr.Options = {"workers": 0, "retries": 1}
+    >>> await amr.items([-1]).map(abs).run(**options)
+    [1]
+    """
 
 
-def separate(options: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The runtime's options and the run's."""
+def separate(options: Mapping[str, object]) -> tuple[RuntimeOptions, RunOptions]:
     for_runtime = {k: v for k, v in options.items() if k in RuntimeOptions.__annotations__}
-    return for_runtime, {k: v for k, v in options.items() if k not in for_runtime}
+    for_run = {k: v for k, v in options.items() if k not in for_runtime}
+    return cast(RuntimeOptions, for_runtime), cast(RunOptions, for_run)
 
 
-def policy_from(options: RunOptions) -> Policy:
+def policy_from(options: RunOptions, output: str | None = None) -> Policy:
+    """Check a job's options. `output` is the file that the job replaces, if any."""
     for name in options.keys() - RunOptions.__annotations__.keys():
         if name in RuntimeOptions.__annotations__:
             raise TypeError(f"{name} spans a runtime's jobs, so pass it to amr.Runtime()")
         raise TypeError(f"{name!r} is not an option; they are {', '.join(Options.__annotations__)}")
     default = Policy()
     timeout, deadline = options.get("timeout"), options.get("deadline")
-    on_error = options.get("on_error", "raise")
+    on_error, on_failure = options.get("on_error", "raise"), options.get("on_failure")
     checks.one_of("on_error", on_error, ("raise", "skip"))
+    if on_failure is not None:
+        functions.check_callable("on_failure", on_failure)
     return Policy(
-        checks.whole_number("retries", options.get("retries", default.retries), 0),
+        RetryPolicy(
+            checks.whole_number("retries", options.get("retries", default.retry.retries), 0)
+        ),
         None if timeout is None else checks.seconds("timeout", timeout),
         on_error == "skip",
         None if deadline is None else checks.seconds("deadline", deadline),
         checks.whole_number("concurrency", options.get("concurrency", default.concurrency), 1),
+        on_failure,
+        output,
     )

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
-from amr.engine.reducers.base import Collect, Reducer
+from amr.counting.reducers import RankTallies, SumTallies, TopCandidates
+from amr.counting.words import CountChunks, CountNgrams, RawText
+from amr.engine.loop.feed import Source
+from amr.engine.loop.stage import Await, Branch, Stage
 from amr.engine.reducers.by_key import Frequencies, Join
 from amr.engine.reducers.ranking import MostCommon, Rank
-from amr.engine.stage import Await, Branch, Source, Stage
-from amr.engine.task import Step
-from amr.flow.locations import Locations
-from amr.flow.reading import Format, Load, Words
-from amr.flow.tallies import Leaders, RankTallies, SumTallies
-from amr.flow.word_count import CountChunks, CountNgrams, Texts
+from amr.engine.task.reducer import Collect, Reducer
+from amr.engine.task.task import Step
+from amr.inputs.locations import Locations
+from amr.readers.base import Reader
+from amr.readers.text import Words
 
+R_co = TypeVar("R_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 Shape = Literal["list", "counter", "dict", "value"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
+    """A flow's stages so far."""
+
     branches: tuple[Branch, ...]
     """The stage under construction."""
     shape: Shape = "list"
@@ -43,12 +49,13 @@ class Plan:
         return Plan((Branch(stage),), shape, stage if live and first else None)
 
     def frequencies(self) -> Plan:
+        """Word counts take a fast path, which counts text without making a record of each word."""
         last_steps = {_last_words(branch) for branch in self.branches}
         words = last_steps.pop() if len(last_steps) == 1 else None
         if words is None or words.tokenizer.name == "ja":
             return self.shuffle(Frequencies(), "counter", live=True)
         tokenizer = words.tokenizer
-        step = Texts(tokenizer)
+        step = RawText(tokenizer)
         texts = Plan(tuple(Branch(b.source, (*b.steps[:-1], step)) for b in self.branches))
         if tokenizer.ngram > 1:
             return texts.totals(CountNgrams(tokenizer=tokenizer))
@@ -59,13 +66,14 @@ class Plan:
         return replace(self.shuffle(reducer, "counter", live=True), tallied=True)
 
     def most_common(self, count: int) -> Plan:
-        candidates = self.then(Leaders(count)) if self.tallied else self
+        candidates = self.then(TopCandidates(count)) if self.tallied else self
         return replace(candidates.shuffle(MostCommon(count)), live=self.live)
 
     def join(self, right: Plan) -> Plan:
         return Plan(right.branches + self.branches).shuffle(Join(len(right.branches)))
 
     def finished(self) -> Stage:
+        """The last stage, from which the others can be reached."""
         if self.shape == "counter":
             return self.shuffle(RankTallies() if self.tallied else Rank())._stage(Collect())
         return self._stage(Collect())
@@ -74,16 +82,37 @@ class Plan:
         return Stage(tuple(map(_with_reader, self.branches)), reducer)
 
 
+class Planned(Generic[R_co]):
+    """Anything that a runtime can run. The type parameter is what running it gives."""
+
+    __slots__ = ("_plan",)
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+
+class PlannedRecords(Planned[R_co], Generic[T_co, R_co]):
+    """One that yields records, and so can be streamed or written."""
+
+    __slots__ = ()
+
+
+def plan_of(flow: Planned[object]) -> Plan:
+    if not isinstance(flow, Planned):
+        raise TypeError(f"expected a flow, such as amr.items(...), not {type(flow).__name__}")
+    return flow._plan
+
+
 def _last_words(branch: Branch) -> Words | None:
     last = branch.steps[-1] if branch.steps else None
     return last if type(last) is Words else None
 
 
 def _with_reader(branch: Branch) -> Branch:
-    """Documents go to a format unread, so that it can take them piece by piece."""
+    """Documents go to a reader unread, so that it can take them piece by piece."""
     source, steps = branch.source, branch.steps
     if not isinstance(source, Locations):
         return branch
-    if steps and isinstance(steps[0], Format):
+    if steps and isinstance(steps[0], Reader):
         return Branch(replace(source, reader=steps[0]), steps)
-    return Branch(source, (Load(), *steps))
+    return Branch(source, (source.reader, *steps))

@@ -12,7 +12,7 @@ import anyio
 from amr.flow.job import Consumer, Lists
 from amr.formats.output import BY_SUFFIX, Encoder
 from amr.report import Report
-from amr.sources import atomic, compression
+from amr.storage import atomic, compression
 
 WriteRecords = Callable[[Sequence[Any]], Awaitable[None]]
 

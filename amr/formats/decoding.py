@@ -1,4 +1,7 @@
-"""Any text as UTF-8 bytes. w3lib decides and decodes as a browser does."""
+"""Any text as UTF-8 bytes. w3lib decides and decodes as a browser does.
+
+Bytes that do not decode stay invalid in the UTF-8, where `count_undecodable` finds them.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from frostwork.encoding import autodetect_encoding
 from w3lib import encoding as browser
 
-from amr.checks import KIB
-from amr.errors import BinaryInputError
+from amr.common.checks import KIB
+from amr.errors import BinaryInputError, InputError
 from amr.formats.framing import Spaced, recut
+from amr.text.words import slices
 
 HEAD = 8 * KIB
 """Bytes that tell what a document is."""
@@ -22,6 +27,10 @@ _BINARY_TYPE = re.compile(r"(?i)(?:image(?!/svg)|audio|video|font)/|application/
 _HTML_TYPE = re.compile(r"(?i)\s*(?:text/html|application/xhtml\+xml)")
 _VAGUE_TYPE = re.compile(r"(?i)\s*(?:$|\w+/octet-stream|application/(?:x-)?(?:gzip|bzip2|xz|zstd))")
 _PAGE_START = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype )?html[\s>]")
+_XHTML_NAME = re.compile(r"(?i)\.xht(?:ml)?(?:\.(?:gz|bz2|xz|zst))?$")
+_XML_DECLARATION = re.compile(rb"<\?xml\s[^>]{0,200}>")
+_REFUSED = "replacement"  # the Encoding Standard's name for charsets that must not be read
+_CHECKED_AT_ONCE = 128 * KIB
 _HTML_NAME = re.compile(r"(?i)\.(?:x?html?|shtml)(?:\.(?:gz|bz2|xz|zst))?$")
 
 
@@ -30,9 +39,10 @@ def check_encoding(label: str | None) -> str | None:
     if label is None:
         return None
     try:
-        if not (codec := browser.resolve_encoding(label)):
-            b"x".decode(label, "replace")
-        return codec or codecs.lookup(label).name
+        if (codec := browser.resolve_encoding(label)) and codec != _REFUSED:
+            return codec
+        b"x".decode(label, "replace")
+        return codecs.lookup(label).name
     except LookupError:
         raise ValueError(f"encoding must be a name such as 'utf-8', not {label!r}") from None
 
@@ -43,27 +53,48 @@ def is_html(name: str, content_type: str) -> bool:
     return bool(_VAGUE_TYPE.match(content_type) and _HTML_NAME.search(name))
 
 
+def is_xhtml(name: str, content_type: str) -> bool:
+    if "xhtml+xml" in content_type.lower():
+        return True
+    return bool(_XHTML_NAME.search(name)) and not _HTML_TYPE.match(content_type)
+
+
 def sniffed_type(head: bytes) -> str:
-    """For a stream, which has neither a name nor a content type."""
+    """For a stream or a response that has no content type."""
     return "text/html" if _PAGE_START.match(head) else ""
 
 
-def declared(head: bytes, content_type: str, chosen: str | None) -> tuple[str | None, int]:
+def declared(
+    head: bytes, content_type: str, chosen: str | None, html: bool = False
+) -> tuple[str | None, int]:
     """The codec, if anything states it, and the length of the byte order mark."""
     codec, mark = browser.read_bom(head[:8])
     if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32", 0
     if codec:
         return codec, len(mark or b"")
-    return chosen or browser.http_content_type_encoding(content_type), 0
+    codec = chosen or browser.http_content_type_encoding(content_type)
+    if not (codec or html) and (declaration := _XML_DECLARATION.match(head)):
+        codec = browser.html_body_declared_encoding(declaration[0])
+    return _readable(codec), 0
+
+
+def _readable(codec: str | None) -> str | None:
+    if codec == _REFUSED:
+        raise InputError(
+            "its charset is one that browsers refuse, such as ISO-2022-KR or HZ; "
+            "name it as the encoding to read it"
+        )
+    return codec
 
 
 def is_cuttable(codec: str | None) -> bool:
     """Whether a white space byte is always white space, and leaves no state behind."""
-    return not (codec or "").startswith(("utf-16", "utf-32", "utf-7", "iso2022", "hz", "repl"))
+    return not (codec or "").startswith(("utf-16", "utf-32", "utf-7", "iso2022", "hz"))
 
 
 def refuse_binary(head: bytes, content_type: str, codec: str | None, html: bool = False) -> None:
+    """Raise `BinaryInputError` if these first bytes, or the content type, are not those of text."""
     head = head[:HEAD] if is_cuttable(codec) else to_utf8(head[:HEAD], codec)
     controls = len(head) - len(head.translate(None, _CONTROLS))
     nul = b"\0" in head and not html  # a browser reads past a stray NUL
@@ -76,26 +107,56 @@ def refuse_binary(head: bytes, content_type: str, codec: str | None, html: bool 
 
 
 def to_utf8(data: bytes, codec: str | None) -> bytes:
-    """Invalid UTF-8 is left as it is, for whoever decodes it to replace."""
     if codec in (None, "utf-8"):
         return data
-    return browser.to_unicode(data, codec).encode(errors="replace")
+    text, places = _decode(data, codec)
+    return _encode_marks(text.replace("\ufffd", _MARK) if places else text)
 
 
-def page_to_utf8(
+def count_undecodable(data: bytes) -> int:
+    """The places where these bytes are not UTF-8."""
+    # frostwork validates far faster than Python decodes. In slices, since it is slow to refuse.
+    pieces = (piece + b"\n" for piece in slices(data, _CHECKED_AT_ONCE) if not piece.isascii())
+    if all(autodetect_encoding(piece) == "UTF-8" for piece in pieces):
+        return 0
+    return _decode(data, "utf-8")[1]
+
+
+def _decode(data: bytes, codec: str) -> tuple[str, int]:
+    """The text, and how many replacement characters were not in it already."""
+    text = browser.to_unicode(data, codec)
+    if "\ufffd" not in text:
+        return text, 0
+    written = "\ufffd".encode(codec, "ignore") if codec.startswith(("utf", "gb")) else b""
+    return text, max(0, text.count("\ufffd") - (data.count(written) if written else 0))
+
+
+_MARK = "\udcff"
+codecs.register_error("amr-mark", lambda error: (_MARK, error.end))
+
+
+def _encode_marks(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # UTF-7 can hold half a surrogate pair
+        return text.encode(errors="surrogatepass")
+
+
+def decode_page(
     data: bytes,
     content_type: str,
     chosen: str | None,
     url: str | None,
     on_guess: Callable[[str], None],
-) -> bytes:
-    codec, mark = declared(data, content_type, chosen)
+) -> tuple[str, int]:
+    """HTML source, and the number of places where it did not decode."""
+    codec, mark = declared(data, content_type, chosen, html=True)
     refuse_binary(data, content_type, codec, html=True)
     if not codec:
-        codec = browser.html_encoding(None, data, url=url)
+        _readable(codec := browser.html_encoding(None, data, url=url))
         if codec != "utf-8" and not browser.html_body_declared_encoding(data):
             on_guess(codec)
-    return to_utf8(data[mark:], codec)
+    return _decode(data[mark:], codec)
 
 
 def guess(blocks: Iterable[bytes]) -> str:
@@ -118,11 +179,12 @@ def guess(blocks: Iterable[bytes]) -> str:
 def text_to_utf8(
     blocks: Iterable[bytes], codec: str | None, on_guess: Callable[[str], None]
 ) -> Iterator[bytes]:
+    """Blocks of plain text. If `codec` is None it is guessed, and `on_guess` is told."""
     if codec == "utf-8":
         yield from blocks
         return
     if codec and not is_cuttable(codec):
-        yield from (text.encode() for text in codecs.iterdecode(blocks, codec, "replace"))
+        yield from (_encode_marks(text) for text in codecs.iterdecode(blocks, codec, "amr-mark"))
         return
     rest = recut(blocks, Spaced().last_cut)
     for block in rest:

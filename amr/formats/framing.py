@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
-from amr.formats.words import BLANK_LINE
+from amr.text.words import BLANK_LINE
 
 
 class Layout:
@@ -16,11 +16,15 @@ class Layout:
     """Whether a cut can be recognised without reading from the start."""
 
     preamble = 0
-    """No cut may come within so many bytes of the start."""
+    """Bytes at the start that hold no record, such as a table's title and header."""
 
     def last_cut(self, data: bytes) -> int:
         """The end of the last whole record in the data, or 0."""
         return 0
+
+    def sections(self, data: bytes, line: int) -> Iterator[tuple[Layout, int, int]]:
+        """The stretches of these whole records, each with its layout. The last goes on after."""
+        yield self, 0, len(data)
 
 
 class Lines(Layout):
@@ -78,3 +82,21 @@ def recut(blocks: Iterable[bytes], last_cut: Callable[[bytes], int]) -> Iterator
         raise
     if size:
         yield b"".join(held)
+
+
+def split_head(blocks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """At least so many first bytes, if there are, and the rest. An error waits its turn."""
+    head = b""
+    try:
+        while len(head) < size and (block := next(blocks, None)) is not None:
+            head += block
+    except Exception as error:
+        if not head:
+            raise
+        return head, _failing(error)
+    return head, blocks
+
+
+def _failing(error: Exception) -> Iterator[bytes]:
+    yield from ()
+    raise error

@@ -1,56 +1,39 @@
-"""A page's text, by the HTML standard's own parsing rules."""
+"""A page's text, from the tree that a browser would build."""
 
 import re
-from collections import Counter
 
-from amr.errors import InputError
-
-UNREAD = ("script", "style", "template", "noscript", "iframe", "rt", "rp")
-INLINE = (
-    *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "code", "data", "del", "dfn", "em", "font"),
-    *("i", "ins", "kbd", "mark", "nobr", "q", "rb", "ruby", "s", "samp", "small", "span"),
-    *("strike", "strong", "sub", "sup", "time", "tt", "u", "var", "wbr"),
+_UNREAD = "script,style,template,noscript,iframe,rt,rp"
+_INLINE = (
+    "span,code,i,strong,em,b,"  # the usual ones first, which is quicker
+    "abbr,bdi,bdo,big,cite,data,del,dfn,font,ins,kbd,mark,nobr,q,rb,ruby,s,samp,"
+    "small,strike,sub,sup,time,tt,u,var,wbr"
 )
-VOID = ("area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "param")
-VOID_IN_MEDIA = ("source", "track")
-MAX_DEPTH = 10_000
-
-_UNREAD = ",".join(UNREAD)
-_ENDS_A_WORD = f":not({','.join(INLINE)})"
-_NEVER_NESTS = {*VOID, *VOID_IN_MEDIA, "wbr", "p", "li", "dd", "dt", "option", "tr", "td", "th"}
-_TAG_NAME = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*)")
+_ENDS_ONLY_A_WORD = "a,br"
+_SELF_CLOSED = re.compile(
+    r"""<(?!(?i:br)[\s/])([a-zA-Z][^\s/<>]*+)(?:[^"'/<>]++|"[^"<]*+"|'[^'<]*+'|/(?!>))*+/>"""
+)
 
 
-def page_text(html: str) -> str:
-    """The title and the body. Inline elements do not end a word; every other element does."""
-    from selectolax.lexbor import LexborHTMLParser
+def page_text(html: str, xhtml: bool = False, paragraphs: bool = True) -> str:
+    """The title and the body.
 
-    _refuse_deep_nesting(html)
-    page = LexborHTMLParser(html, scripting=True)
-    for element in page.css(_UNREAD):
-        element.decompose(recursive=False)
-    for element in page.css(_ENDS_A_WORD)[1:]:
-        element.insert_before(" ")
-        element.insert_after(" ")
-    return page.root.text() if page.root else ""
+    Inline elements do not end a word. A link or `br` does, and any other element ends a paragraph
+    too. Without `paragraphs` the words are the same, and it is quicker.
+    """
+    import turbohtml  # a twentieth of a second, which a job without pages is spared
 
-
-def _refuse_deep_nesting(html: str) -> None:
-    """The parser's time grows with the square of the depth, so estimate the depth first."""
-    if html.count("<") <= MAX_DEPTH:
-        return
-    stack: list[str] = []
-    unclosed: Counter[str] = Counter()
-    for match in _TAG_NAME.finditer(html):
-        name = match[2].lower()
-        if name in _NEVER_NESTS:
-            continue
-        if not match[1]:
-            stack.append(name)
-            unclosed[name] += 1
-            if len(stack) > MAX_DEPTH:
-                raise InputError(f"HTML is nested more than {MAX_DEPTH:,} elements deep")
-        elif unclosed[name]:
-            while (closed := stack.pop()) != name:
-                unclosed[closed] -= 1
-            unclosed[name] -= 1
+    if xhtml:
+        html = _SELF_CLOSED.sub(lambda tag: f"{tag[0][:-2]}></{tag[1]}>", html)
+    root = turbohtml.parse(html, scripting=True, positions=False).root
+    assert root is not None
+    root.remove(_UNREAD).strip_tags(_INLINE)
+    for node in root.xpath_iter("descendant::comment() | descendant::processing-instruction()"):
+        assert isinstance(node, turbohtml.Node)
+        node.extract()
+    if paragraphs:
+        for element in root.select(_ENDS_ONLY_A_WORD):
+            element.insert_before(turbohtml.Text(" "))
+            element.insert_after(turbohtml.Text(" "))
+        root.strip_tags(_ENDS_ONLY_A_WORD)
+    root.normalize()  # now one string lies between any two tags
+    return "\n\n".join(root.strings) if paragraphs else " ".join(root.stripped_strings)

@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 import codecs
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from amr.errors import InputError
-from amr.formats.framing import count_lines
 
 OnError = Callable[[int, InputError], None]
 """It is given the index of the line."""
 
-_UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+_UNREADABLE = (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError)
+_LONE_CR = re.compile(rb"\r(?!\n)")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 
 
+def exact_number(text: str) -> float | Decimal:
+    """A JSON number with a fraction or an exponent: a float, unless that would round it."""
+    number = float(text)
+    if (len(text) < 16 and 1e-300 < abs(number) < 1e300) or Decimal(repr(number)) == Decimal(text):
+        return number
+    return Decimal(text)
+
+
 def clean_lines(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any] | None:
-    """A value for every line, or None if any line is blank, shared or wrong."""
+    """A value for every line, or None if any line is blank or wrong."""
+    if b"\r" in data and _LONE_CR.search(data):
+        return None
     try:
-        values = decoder.decode_lines(data)
+        return list(map(decoder.decode, io.BytesIO(data)))
     except _UNREADABLE:
         return None
-    return values if len(values) == count_lines(data) + (not data.endswith(b"\n")) else None
 
 
 def clean_document(data: bytes, kind: Any) -> Any:
     try:
-        return msgspec.json.decode(data, type=kind)
+        return msgspec.json.Decoder(kind, float_hook=exact_number).decode(data)
     except _UNREADABLE:
         return None
 
@@ -54,13 +65,18 @@ def _decode(line: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
         if isinstance(error, msgspec.ValidationError):
             raise
         # Python's own module writes NaN and lone surrogates, so its files must be readable.
-        return msgspec.convert(json.loads(line.decode()), decoder.type)
+        return msgspec.convert(
+            json.loads(line.decode(), parse_float=decoder.float_hook), decoder.type
+        )
 
 
 def each_value(data: bytes, on_error: OnError) -> Iterator[tuple[int, Any]]:
     """The values of a text that is not laid out in lines, with the elements of outer arrays in
     their place. There is no way back in after a malformed one."""
-    text, read = data.decode(errors="replace"), json.JSONDecoder().raw_decode
+    text, read = (
+        data.decode(errors="replace"),
+        json.JSONDecoder(parse_float=exact_number).raw_decode,
+    )
     at = line = counted = 0
     in_array = False
     try:

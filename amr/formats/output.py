@@ -10,19 +10,25 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
+from amr.common.packed import Tally
+from amr.common.read_ahead import refuse_table
 from amr.errors import UsageError
-from amr.formats.tally import Tally
 from amr.report import brief
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_SURROGATES = "backslashreplace"  # half a pair has no UTF-8, and is not just dropped
 _ROW_BREAKERS = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})
 
 
 class Encoder:
-    """With `columns`, records are tuples that go by those names."""
+    """Turns lists of records into the bytes of one file.
+
+    With `columns`, records are tuples that go by those names.
+    """
 
     def __init__(self, columns: Sequence[str] | None = None) -> None:
         self.columns = columns
@@ -36,14 +42,11 @@ class Encoder:
 
 class JsonLines(Encoder):
     def encode(self, records: Sequence[Any]) -> bytes:
-        import msgspec
+        from amr.formats.json_output import encode_lines  # msgspec takes time to import
 
         if self.columns:
             records = [dict(zip(self.columns, record, strict=True)) for record in records]
-        try:
-            return msgspec.json.Encoder(decimal_format="number").encode_lines(records)
-        except (TypeError, UnicodeError) as error:
-            raise UsageError(f"a record cannot be written as JSON: {error}") from None
+        return encode_lines(records)
 
 
 class JsonArray(JsonLines):
@@ -61,7 +64,7 @@ class JsonArray(JsonLines):
 
 class Text(Encoder):
     def encode(self, records: Sequence[Any]) -> bytes:
-        return "".join(map("{}\n".format, records)).encode(errors="replace")
+        return "".join(f"{_as_text(record)}\n" for record in records).encode(errors=_SURROGATES)
 
 
 class PlainTabs(Encoder):
@@ -76,7 +79,7 @@ class PlainTabs(Encoder):
         text = line * len(records) % cells
         if text.count("\t") + text.count("\n") != len(cells) or "\r" in text:
             text = line * len(records) % tuple(str(c).translate(_ROW_BREAKERS) for c in cells)
-        return text.encode(errors="replace")
+        return text.encode(errors=_SURROGATES)
 
 
 class Csv(Encoder):
@@ -94,7 +97,7 @@ class Csv(Encoder):
         # The csv module quotes only the line endings that it writes, so have it write both.
         writer = csv.writer(_LfLines(text), delimiter=self.delimiter, lineterminator="\r\n")
         writer.writerows(map(_cell, row) for row in rows)
-        return text.getvalue().encode(errors="replace")
+        return text.getvalue().encode(errors=_SURROGATES)
 
     def end(self) -> bytes:
         return self.encode([])
@@ -104,7 +107,8 @@ class Csv(Encoder):
             return record  # type: ignore[no-any-return]
         fields = _fields(record)
         if fields is None:
-            return [record]
+            is_array = getattr(record, "ndim", 0) == 1
+            return list(record) if is_array or isinstance(record, tuple | list) else [record]
         self.columns = self.columns or list(fields)
         if extra := fields.keys() - self.columns:
             raise UsageError(
@@ -128,6 +132,14 @@ class _LfLines:
 def _fields(record: Any) -> Mapping[str, Any] | None:
     if isinstance(record, Mapping):
         return record
+    if hasattr(record, "model_dump") or hasattr(record, "iloc"):  # pydantic's, or a pandas row
+        refuse_table(record, "a record")
+        dump = getattr(record, "model_dump", None)
+        return dict(dump(mode="json") if dump else record)
+    if attributes := getattr(record, "__attrs_attrs__", None):
+        return {field.name: getattr(record, field.name) for field in attributes}
+    if isinstance(record, SimpleNamespace):
+        return vars(record)
     if dataclasses.is_dataclass(record):
         return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     names = getattr(record, "_fields", None) or getattr(record, "__struct_fields__", None)
@@ -138,11 +150,29 @@ def _cell(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if value is None or type(value) in (int, float):
         return value
-    if isinstance(value, dict | list):
+    if type(value) is not str and (
+        isinstance(value, list) or bool(getattr(value, "ndim", None)) or _fields(value) is not None
+    ):
         with suppress(TypeError, ValueError):
-            return json.dumps(value, ensure_ascii=False, default=str)
-    text = str(value)
+            return json.dumps(value, ensure_ascii=False, default=_in_a_cell)
+    text = _as_text(value)
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def _in_a_cell(value: Any) -> Any:
+    fields = _fields(value)
+    if fields is not None:
+        return dict(fields)
+    return value.tolist() if hasattr(value, "tolist") else _as_text(value)
+
+
+def _as_text(value: object) -> str:
+    kind = type(value)
+    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+        raise UsageError(
+            f"a {kind.__name__} has no text to write; map each record to a dict, tuple or string"
+        )
+    return str(value)
 
 
 BY_SUFFIX: dict[str, type[Encoder]] = {

@@ -2,205 +2,184 @@
 
 from __future__ import annotations
 
-import csv
 import functools
-import io
+import heapq
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 
-from amr.errors import InputError
-from amr.formats.framing import Layout
+from amr.common.checks import KIB
+from amr.errors import InputError, LineError
+from amr.formats.framing import Layout, count_lines
+from amr.formats.table_header import TableOptions, find_header, has_numbers, refuse_other_header
+from amr.formats.table_rows import Row, end_of_whole_rows, regular_columns, rows_in
 
-DELIMITERS = ",\t;|"
-_QUOTED = r'"(?:[^"]++|"")*+"'
-_SAMPLE_ROWS = 50
-_FRACTION = re.compile(r"[-+\d .,\xa0]*\d([.,])(?:\d\d?|\d{4,})\s*")
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
+OnError = Callable[[int, InputError], None]
+"""It is given the index of the line."""
 
 
 @dataclass(frozen=True)
 class Table(Layout):
-    delimiter: str
+    """How to read the rows under one header."""
+
+    separator: str
     header: tuple[str, ...]
-    skip: int
-    """Records before the first row of data: the header, and any title."""
-    decimal_marks: tuple[str, ...] = ()
-    """For each column, "." or "," where its first rows show which it uses, or else ""."""
+    most_fields: int = 0
+    """In a row, with the empty ones that pad it."""
+    has_numbers: bool = False
+    """Whether its first rows do, which tells them from a second header."""
+    header_is_given: bool = False
     preamble: int = 0
 
     @classmethod
-    def detect(cls, head: bytes, likely: str = ",", wanted: Sequence[str] = ()) -> Table:
-        """Knowing some `wanted` columns settles a table that could be read in several ways."""
-        text = head.decode(errors="replace")
-        stated = re.match(r'(?i)"?sep=(.)"?[,;\t]*[\r\n]', text)  # Excel's own hint
-        choices = stated[1] if stated else sorted(DELIMITERS, key=lambda d: d != likely)
-        samples = {choice: _sample(text, choice)[bool(stated) :] for choice in choices}
-        ranked = sorted(samples, key=lambda d: _regularity(samples[d], d == likely), reverse=True)
-        if not any(map(_filled, samples[ranked[0]])):
-            return cls(ranked[0], (), len(samples[ranked[0]]) + bool(stated))
-        readings = [(ranked[0], _header_place(samples[ranked[0]]))]
-        readings += [(choice, place) for choice in ranked for place in range(len(samples[choice]))]
-        names = {name.casefold() for name in wanted}
-        fitting = (
-            r for r in readings if names <= {c.strip().casefold() for c in samples[r[0]][r[1]]}
-        )
-        delimiter, place = next(fitting, readings[0])
-        header, *rows = samples[delimiter][place:]
-        header = [cell.strip() for cell in header]
-        while not header[-1]:
-            header.pop()
-        for name, times in Counter(filter(None, header)).items():
-            if times > 1 and (not wanted or name.casefold() in names):
-                raise InputError(f"the header names {times} columns {name!r}")
-        marks = (_decimal_mark(row[n] for row in rows if n < len(row)) for n in range(len(header)))
-        skip = place + 1 + bool(stated)
-        return cls(delimiter, tuple(header), skip, tuple(marks), _size_of(skip, head, delimiter))
+    def detect(cls, head: bytes, likely: str, options: TableOptions) -> Table:
+        """From a document's first bytes. Raises `InputError` if they can be read in two ways."""
+        text = head.decode(errors="surrogateescape")
+        separator, rows = find_header(text, likely, options)
+        if not rows:
+            return cls(separator, ())
+        table = cls._under(rows[0], rows[1:], separator)
+        if not options.header_row:
+            refuse_other_header(rows[0], list(takewhile(table._is_data, rows[1:])))
+        preamble = len(text[: rows[0].end].encode(errors="surrogateescape"))
+        return replace(table, header_is_given=bool(options.header_row), preamble=preamble)
+
+    @classmethod
+    def _under(cls, header: Row, below: list[Row], separator: str) -> Table:
+        names = tuple(map(_as_name, header.cells[: header.width]))
+        # Some programs end every row of data with a separator, but not the header.
+        lengths = Counter(len(row.cells) for row in below if row.width <= len(names))
+        usual = [n for n, rows in lengths.items() if rows > max(1, lengths.total() * 0.9)]
+        numbers = 2 * sum(map(has_numbers, below)) > len(below)
+        return cls(separator, names, max([len(header.cells), *usual]), numbers)
 
     def place_of(self, name: str) -> int | None:
         """People type headers in any letter case."""
-        if name in self.header:
-            return self.header.index(name)
-        alike = [n for n, title in enumerate(self.header) if title.casefold() == name.casefold()]
-        return alike[0] if len(alike) == 1 else None
+        alike = [n for n, title in enumerate(self.header) if title == name]
+        alike = alike or [n for n, t in enumerate(self.header) if t.casefold() == name.casefold()]
+        if len(alike) > 1:
+            named = f"named {name!r}" if name else "with no name"
+            raise InputError(
+                f"the header has {len(alike)} columns {named}; rename them or, if that row is no "
+                "header, pass --header-row (header_row=)"
+            )
+        return alike[0] if alike else None
 
     def last_cut(self, data: bytes) -> int:
-        if b'"' not in data:
-            return data.rfind(b"\n") + 1
-        match = _whole_records(self.delimiter).match(data)
-        return match.end() if match else 0
+        return end_of_whole_rows(data, self.separator)
+
+    def sections(self, data: bytes, line: int) -> Iterator[tuple[Layout, int, int]]:
+        """Files that were joined with `cat` have further headers, which are followed."""
+        table, start, lowered = self, 0, data.lower()
+        while found := table._next_header(data, lowered, start):
+            row, at = found
+            yield table, start, at
+            start = at + row.end
+            if not table._is_repeated_by(row):
+                table = table._followed_by(
+                    row, data[start:][: 16 * KIB], line + count_lines(data[:at])
+                )
+        yield table, start, len(data)
 
     def columns(
-        self, data: bytes, skip: int, on_error: Callable[[int, InputError], None]
+        self, data: bytes, on_error: OnError
     ) -> tuple[list[list[str]], Callable[[], Sequence[int]]]:
         """Of the rows that hold data, with a way to get the index of each row's first line."""
         text, width = data.decode(errors="replace"), len(self.header)
-        columns = None if skip or not width else _regular_columns(text, self.delimiter, width)
-        if columns and self.header[-1] not in columns[-1]:
-            return columns, lambda: [line for line, _ in _records(text, self.delimiter)]
+        if width and (columns := regular_columns(text, self.separator, width)):
+            return columns, lambda: [row.line for row in rows_in(text, self.separator)]
         rows, lines = [], []
-        for line, row in islice(_records(text, self.delimiter), skip, None):
-            if row is None:
-                on_error(line, InputError("malformed row: a quoted field is not closed properly"))
-            elif self._swallows_rows(row):
-                on_error(line, InputError("a quote here seems to enclose the following rows"))
-            elif len(row) >= width and not _filled(row[width:]):
-                # `cat` of several files repeats the header.
-                repeats = width > 1 and (row[0].lstrip("\ufeff"), *row[1:width]) == self.header
-                if _filled(row) and not repeats:
-                    rows.append(row[:width])
-                    lines.append(line)
-            elif _filled(row):
-                on_error(line, InputError(f"{len(row)} fields, where the header has {width}"))
-        return [[row[place] for row in rows] for place in range(width)], lambda: lines
+        for row in rows_in(text, self.separator):
+            if problem := self._problem_with(row):
+                on_error(row.line, InputError(problem))
+            elif row.width:
+                rows.append(row.cells)
+                lines.append(row.line)
+        return [[cells[place] for cells in rows] for place in range(width)], lambda: lines
 
-    def _swallows_rows(self, row: list[str]) -> bool:
-        """In TSV with no quoting, two stray quotes would make one field of the rows between."""
-        if self.delimiter != "\t" or len(self.header) < 2:
+    def _problem_with(self, row: Row) -> str | None:
+        width = len(self.header)
+        if row.malformed:
+            return "malformed row: a quoted field is not closed properly"
+        if self.separator == "\t" and width > 1:  # where a quote is often only a character
+            lines = "\t".join(row.cells).split("\n")
+            if len(lines) > 1 and {line.count("\t") for line in lines} == {width - 1}:
+                return "a quote here seems to enclose the following rows"
+        if row.width and not row.width <= width <= len(row.cells) <= self.most_fields:
+            return f"{len(row.cells)} fields, where the header has {width}"
+        return None
+
+    def _next_header(self, data: bytes, lowered: bytes, start: int) -> tuple[Row, int] | None:
+        """The first row from `start` on that is not data, and where it begins.
+
+        Only rows with the header's first or last name in them are looked at.
+        """
+        names = [name for name in self.header if name] if len(self.header) > 1 else []
+        searches = (
+            _as_cell(name, self.separator).finditer(lowered, start)
+            for name in {*names[:1], *names[-1:]}
+        )
+        for hit in heapq.merge(*(map(re.Match.start, search) for search in searches)):
+            at = max(data.rfind(b"\n", start, hit) + 1, start)
+            at = max(data.rfind(b"\r", at, hit) + 1, at)
+            text = _LINE.match(data, at)[0].decode(errors="surrogateescape")  # type: ignore[index]
+            row = next(rows_in(text, self.separator))._replace(
+                end=len(text.encode(errors="surrogateescape"))
+            )
+            before = data[start:at].replace(b"\r", b"\n") if not self._is_data(row) else None
+            if before is not None and self.last_cut(before) == len(before):  # so not in quotes
+                return row, at
+        return None
+
+    def _is_repeated_by(self, row: Row) -> bool:
+        return _folded(row.cells[: row.width]) == _folded(self.header)
+
+    def _is_data(self, row: Row) -> bool:
+        if len(self.header) > 1 and self._is_repeated_by(row):
             return False
-        lines = "\t".join(row).split("\n")
-        return len(lines) > 1 and {line.count("\t") for line in lines} == {len(self.header) - 1}
+        cells, names = _folded(row.filled), _folded(self.header)
+        shared = len({*cells} & {*names})
+        if has_numbers(row) or len(cells) < max(row.width, 2) or not shared:
+            return True
+        if self._plainly_differs_from(row):
+            return False
+        likely = self.has_numbers and any(map(operator.eq, cells, names))
+        return self.header_is_given or not (likely or (shared > 1 and 2 * shared >= len(cells)))
+
+    def _plainly_differs_from(self, row: Row) -> bool:
+        """Whether a row with several of the header's names cannot be data."""
+        shared = len({*_folded(row.filled)} & {*_folded(self.header)})
+        return shared > 1 and (self.has_numbers or row.width != len(self.header))
+
+    def _followed_by(self, header: Row, following: bytes, line: int) -> Table:
+        if not self._plainly_differs_from(header):
+            raise LineError(
+                "this row may be a second header, so the rest is not read. Divide the file here "
+                "or, if the row is data, name the only header with --header-row (header_row=)",
+                line,
+            )
+        below = rows_in(following.decode(errors="replace"), self.separator)
+        table = self._under(header, list(islice((r for r in below if r.width), 20)), self.separator)
+        return replace(table, header_is_given=self.header_is_given)
 
 
-def _size_of(records: int, head: bytes, delimiter: str) -> int:
-    """The bytes that the first so many records take, at the most."""
-    following = islice(_records(head.decode(errors="replace"), delimiter), records, None)
-    line, _ = next(following, (len(head), None))
-    return sum(len(text) + 1 for text in head.split(b"\n", line)[:line])
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|[\r\n])?")
 
 
-def _decimal_mark(cells: Iterable[str]) -> str:
-    marks = {match[1] for cell in cells if (match := _FRACTION.fullmatch(cell))}
-    return marks.pop() if len(marks) == 1 else ""
+def _as_name(cell: str) -> str:
+    name = cell.encode(errors="surrogateescape").decode(errors="replace").lstrip("\ufeff").strip()
+    return name[1:-1] if cell.startswith('\ufeff"') and name.endswith('"') else name
 
 
-def _regular_columns(text: str, delimiter: str, width: int) -> list[list[str]] | None:
-    """None unless every row is well-formed, of the right width and not blank."""
-    if '"' in text:
-        try:
-            rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True))
-        except csv.Error:
-            return None
-        if set(map(len, rows)) != {width} or (delimiter == "\t" and len(rows) < text.count("\n")):
-            return None
-        cells, step = list(chain.from_iterable(rows)), width
-    else:  # one split for the whole text, in which each line's end becomes a cell of its own
-        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-        marked = text.removesuffix("\n").replace("\n", f"{delimiter}\n{delimiter}")
-        cells, step, count = marked.split(delimiter), width + 1, marked.count("\n")
-        if len(cells) != count * step + width or cells[width::step].count("\n") != count:
-            return None
-    columns = [cells[place::step] for place in range(width)]
-    filled = all(map(str.strip, columns[0])) or all(map(_filled, zip(*columns, strict=True)))
-    return columns if filled else None
+def _folded(cells: Iterable[str]) -> list[str]:
+    return [_as_name(cell).casefold() for cell in cells]
 
 
-@functools.cache
-def _whole_records(delimiter: str) -> re.Pattern[bytes]:
-    """Agrees with `_records`. A quote that is still open ends the match, until more is read."""
-    edge = re.escape(delimiter) + r"\r\n"
-    in_a_field, at_field_start = rf'(?<=[^{edge}])"', rf"(?<![^{edge}])"
-    quoted = rf'{at_field_start}(?:{_QUOTED}(?=[{edge}])|(?={_QUOTED}[^{edge}])")'
-    return re.compile(rf'(?:(?:[^"\n]++|{quoted}|{in_a_field})*+\n)*+'.encode())
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
-    """Slow, and unlike the csv module it has no size limit and goes on after a malformed row."""
-    edge = re.escape(delimiter) + r"\r\n"
-    field = re.compile(rf"(?:({_QUOTED})|([^{edge}]*+))(\r\n|[{edge}]|\Z)").match
-    at = line = 0
-    while at < len(text):
-        start, row, ending, stray_quote = at, [], delimiter, False
-        while ending == delimiter and (match := field(text, at)):
-            quoted, bare, ending = match.groups()
-            row.append(quoted[1:-1].replace('""', '"') if quoted else bare)
-            stray_quote |= not quoted and bare.startswith('"')
-            at = match.end()
-        # Much TSV is written with no quoting at all, so there a quote is only a character.
-        yield line, None if stray_quote and delimiter != "\t" else row
-        line += text.count("\n", start, at) or 1
-
-
-def _sample(text: str, delimiter: str) -> list[list[str]]:
-    rows, filled = [], 0
-    for _, row in _records(text, delimiter):
-        rows.append(row or [])
-        if (filled := filled + bool(_filled(rows[-1]))) == _SAMPLE_ROWS:
-            break
-    return rows
-
-
-def _filled(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if cell.strip())
-
-
-def _usual_width(rows: list[list[str]]) -> tuple[int, float]:
-    widths = Counter(len(row) for row in rows if _filled(row))
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-    return width, widths[width] / max(widths.total(), 1)
-
-
-def _regularity(rows: list[list[str]], likely: bool) -> tuple[float, int]:
-    """The right delimiter divides every row alike, the header too."""
-    widths = [len(row) for row in rows if _filled(row)]
-    wide = Counter(width for width in widths if width > 1)
-    if not wide:
-        return 0.2 if likely else 0.0, 1
-    width, count = wide.most_common(1)[0]
-    return count / len(widths), width
-
-
-def _header_place(rows: list[list[str]]) -> int:
-    """The first row that is not a title. A spreadsheet pads a title to the table's width."""
-    width, _ = _usual_width(rows)
-    places = [place for place, row in enumerate(rows) if _filled(row)]
-    most = max(_filled(rows[place]) for place in places)
-    for place in places:
-        row = rows[place]
-        is_title = _filled(row) <= most // 2 and (len(row) != width or not _filled(row[most - 1 :]))
-        if not is_title:
-            all_names = not any(map(_NUMBER.fullmatch, row))
-            return place if all_names or _filled(rows[places[0]]) == 1 else places[0]
-    return places[0]
+@functools.lru_cache(32)
+def _as_cell(name: str, separator: str) -> re.Pattern[bytes]:
+    """Finds a cell with this name in lowered text. Starting with the name makes it quick."""
+    text, edge = re.escape(name.encode().lower()), re.escape(separator).encode() + rb"\r\n"
+    return re.compile(rb'%b(?<![^%b" \xbf]%b)"? *(?![^%b])' % (text, edge, text, edge))

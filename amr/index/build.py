@@ -9,21 +9,22 @@ from typing import Any, Unpack
 
 import anyio
 
-from amr.errors import InputError, JobError
-from amr.flow.document import Document
+from amr.errors import InputError
 from amr.flow.flow import Flow
 from amr.flow.job import Lists
 from amr.flow.options import Options
-from amr.flow.runtime import Runtime, plan_of, run_into, runtime_for
-from amr.formats.words import Tokenizer, WordOptions
+from amr.flow.plan import plan_of
+from amr.flow.runtime import Runtime, host_of, runtime_for
 from amr.index import store
 from amr.index.inverting import DocumentTexts, Invert
+from amr.readers.document import Document
 from amr.report import Report
-from amr.sources import atomic
+from amr.storage import atomic
+from amr.text.words import Tokenizer, WordOptions
 
 
 class IndexOptions(WordOptions, Options, total=False):
-    pass
+    """The options of `build_index`."""
 
 
 async def build_index(
@@ -33,9 +34,13 @@ async def build_index(
     runtime: Runtime | None = None,
     **options: Unpack[IndexOptions],
 ) -> Report:
-    """Write a positional index of the documents, atomically. It takes word and run options.
+    """Write a positional index of the documents, atomically. Awaiting gives the `Report`.
 
-    A file at `path` is replaced only if it is an index.
+    It takes the options of `amr.words` and of `Flow.run`, and runs on `runtime` if one is given. A
+    file at `path` is replaced only if it is an index, and only if some input was read.
+
+    >>> (await amr.build_index(amr.files("notes.txt"), "new.index", min_length=2)).done
+    1
     """
     if not isinstance(documents, Flow):
         raise TypeError("build_index takes a flow of documents, such as amr.files(...)")
@@ -47,7 +52,7 @@ async def build_index(
     opening, run_options = runtime_for(rest, runtime)
     write = partial(_write, os.fspath(path), tokenizer)
     async with opening as opened:
-        return await run_into(write, plan, opened, run_options)
+        return await host_of(opened).run_into(write, plan, run_options, os.fspath(path))
 
 
 async def _write(path: str, tokenizer: Tokenizer, lists: Lists, report: Report) -> None:
@@ -57,10 +62,6 @@ async def _write(path: str, tokenizer: Tokenizer, lists: Lists, report: Report) 
         with closing(store.Writer(draft)) as writer:
             async for records in lists:
                 await in_thread(writer.add, records)
-            if report.failures and not report.done:
-                raise JobError(
-                    f"every input failed, so {path} was not written: {report.failures[0]}"
-                )
             await in_thread(writer.finish, tokenizer)
         await in_thread(_check_replaceable, path)
 

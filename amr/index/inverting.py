@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from amr.checks import KIB, MIB
-from amr.engine.blocks import Block
-from amr.engine.parts import Chunk, Origin, helpings
-from amr.engine.reducers.base import Reducer
-from amr.engine.task import Task
+from amr.common.checks import KIB, MIB
+from amr.engine.task.blocks import Block
+from amr.engine.task.chunks import Chunk, Origin, batches
+from amr.engine.task.reducer import Reducer
+from amr.engine.task.task import Task
 from amr.errors import UsageError
-from amr.flow.pieces import Text
-from amr.flow.reading import Words
-from amr.formats.words import Tokenizer, slices
+from amr.readers.document import Unread
+from amr.readers.text import Words
+from amr.text.words import Tokenizer, slices
 
 if TYPE_CHECKING:
     from amr.index.pages import Postings
@@ -29,18 +29,23 @@ class DocumentTexts(Words):
     worker, which is how its positions can run on from piece to piece."""
 
     verb = "build_index"
-    divides = False
-    preload = ("amr.index.pages", "amr.formats.word_ids", "icu4py.breakers")
+    preload = ("amr.index.pages", "amr.text.word_ids", "icu4py.breakers")
 
-    def parse_document(
-        self, location: str, texts: Iterator[Text], origin: Origin, task: Task
-    ) -> Iterator[Chunk]:
+    def identity(self) -> object:
+        return "DocumentTexts", self.tokenizer.identity()
+
+    def divides(self, document: Unread) -> bool:
+        return False
+
+    def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
+        texts = self.texts(piece, origin, task)
         first = next(texts, None)  # a document that cannot be read is not listed
-        yield Chunk([str(location), *([first.data] if first else [])], lambda _: origin)
+        assert isinstance(piece, Unread)
+        yield Chunk([str(piece.location), *([first.data] if first else [])], lambda _: origin)
         for text in texts:
             yield Chunk([text.data], lambda _: origin)
 
-    def parse_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
+    def read_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
         raise UsageError("build_index takes documents; wrap a string in amr.Document(name, text)")
 
 
@@ -54,6 +59,9 @@ class Invert(Reducer):
     tokenizer: Tokenizer
     commutes = wants_long_batches = True
 
+    def identity(self) -> object:
+        return "Invert", self.tokenizer.identity()
+
     def partitions(self, workers: int) -> int:
         return min(workers, _BUCKETS)
 
@@ -63,9 +71,10 @@ class Invert(Reducer):
         for chunk in chunks:
             for index, record in enumerate(chunk.records):
                 if isinstance(record, str):
-                    batch.start(record, (task.program.branch << 40) + chunk.locate(index)[0])
+                    batch.start(record, (task.settings.branch << 40) + chunk.locate(index)[0])
                     continue
                 whole = self.tokenizer.ngram > 1 or self.tokenizer.name == "ja"
+                record = self.tokenizer.without_colours(record)
                 for text in [record] if whole else slices(record, min(most, MIB)):
                     batch.add(text)
                     if batch.size >= most:
@@ -84,7 +93,7 @@ class Invert(Reducer):
             firsts.append(firsts[-1] + block.load(0))
         for bucket in range(2, len(blocks[0])):
             # When a bucket does not fit in memory, its words are each spread over several pages.
-            for parts in helpings(_parts(blocks, firsts, bucket), _size, task.memory // 16):
+            for parts in batches(_parts(blocks, firsts, bucket), _size, task.memory // 16):
                 yield list(pages.paginate(pages.merge(parts)))
 
 
@@ -99,7 +108,7 @@ def _size(part: Postings) -> int:
 
 
 class _Batch:
-    """Texts on their way into one block. Document -1 is the previous batch's last, continued."""
+    """RawText on their way into one block. Document -1 is the previous batch's last, continued."""
 
     def __init__(self, tokenizer: Tokenizer, continues_at: int) -> None:
         self._tokenizer = tokenizer
@@ -120,8 +129,8 @@ class _Batch:
     def blocks(self, task: Task) -> Iterator[tuple[int, Block]]:
         import numpy as np
 
-        from amr.formats.word_ids import Vocabulary
         from amr.index import pages
+        from amr.text.word_ids import Vocabulary
 
         if not self._started and not self._texts:
             return
@@ -142,7 +151,7 @@ class _Batch:
         rows = [("", 0), *self._started]
         table = [(n - 1, *rows[n], length) for n, length in enumerate(lengths.tolist())]
         table = table if self._owners and not self._owners[0] else table[1:]
-        partitions = task.program.partitions
+        partitions = task.settings.partitions
         for partition in range(partitions):
             mine = buckets[partition::partitions]
             yield (

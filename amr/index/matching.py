@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from amr.formats.arrays import Array, run_starts, spread
-from amr.formats.words import Tokenizer
+from amr.arrays.base import Array, run_starts, spread
 from amr.index import pages, query
 from amr.index.store import Reader
+from amr.text.words import Tokenizer
 
 _K1, _B = 1.2, 0.75  # BM25's usual constants
 _SHIFT = 36
@@ -24,7 +25,7 @@ class Matcher:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._tokenizer = Tokenizer.from_options(**reader.options)
+        self._tokenizer = Tokenizer.from_options(reader.word_rule, **reader.options)
         self._locations = [os.fsdecode(row[1]) for row in reader.documents]
         self._places, lengths = (
             np.array([r[2:] for r in reader.documents], np.int64).reshape(-1, 2).T
@@ -37,15 +38,24 @@ class Matcher:
     def __len__(self) -> int:
         return len(self._locations)
 
+    def _words(self, text: str) -> list[str]:
+        """A query's words, as the indexed documents' were made."""
+        tokenizer = self._tokenizer
+        if tokenizer.rule > 1 or tokenizer.ngram == 1:
+            return tokenizer.words(text)
+        words = replace(tokenizer, ngram=1).words(text)  # rule 1 joined whatever it kept
+        runs = zip(*(words[at:] for at in range(tokenizer.ngram)), strict=False)
+        return list(map(" ".join, runs))
+
     def postings(self, word: str) -> dict[str, list[int]]:
-        matches = self._phrase(tuple(self._tokenizer.words(word)), self._word)
+        matches = self._phrase(tuple(self._words(word)), self._word)
         documents, _ = _tally(matches)
         documents = documents.take(self._places.take(documents).argsort(kind="stable"))
         return dict(zip(*self._describe(documents, matches), strict=True))
 
     def search(self, text: str, top: int | None) -> tuple[list[str], list[float], list[list[int]]]:
         """Locations, scores and positions, best first; equal scores are in input order."""
-        required, excluded = query.parse(text, self._tokenizer.words)
+        required, excluded = query.parse(text, self._words)
         find = functools.cache(functools.partial(self._phrase, find=functools.cache(self._word)))
         wanted, scores = np.full(len(self), bool(required)), np.zeros(len(self))
         phrases = list(dict.fromkeys(phrase for group in required for phrase in group))

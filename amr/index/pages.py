@@ -12,8 +12,8 @@ from zlib import crc32
 import numpy as np
 from isal import isal_zlib
 
-from amr.checks import KIB
-from amr.formats.arrays import CELL, Array, gather, run_starts, spread
+from amr.arrays.base import CELL, Array, gather, run_starts, spread
+from amr.common.checks import KIB
 from amr.index import varints
 
 _PAGE = 48 * KIB

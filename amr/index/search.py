@@ -9,16 +9,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from amr import checks
+from amr.common import checks
+from amr.common.aio import async_with, load
 from amr.index.store import Reader
-from amr.tasks import async_with, load
 
 if TYPE_CHECKING:
     from amr.index.matching import Matcher
 
 
 class Hit(NamedTuple):
-    """A document that matches a query."""
+    """A document that matches a query.
+
+    >>> async with amr.Index.open("notes.index") as index:
+    ...     hit, = await index.search("cat")
+    >>> hit.document, hit.positions
+    ('notes.txt', [1])
+    """
 
     document: str
     score: float
@@ -28,7 +34,12 @@ class Hit(NamedTuple):
 
 
 class Index:
-    """From `async with amr.Index.open(path) as index`. Many tasks may search it at once."""
+    """An open index, from `Index.open`. Many tasks may search it at once.
+
+    >>> async with amr.Index.open("notes.index") as index:
+    ...     print(len(index))
+    1
+    """
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
@@ -36,7 +47,14 @@ class Index:
     @classmethod
     @async_with
     async def open(cls, path: str | os.PathLike[str]) -> AsyncIterator[Index]:
-        """Raises `InputError` if the file is damaged, not an index, or from a newer amr."""
+        """Open a file from `build_index`, in an `async with` block that gives the `Index`.
+
+        It raises `InputError` if the file is damaged, not an index, or from a newer amr.
+
+        >>> async with amr.Index.open("notes.index") as index:
+        ...     print(len(await index.search("cat")))
+        1
+        """
         await load("amr.index.matching")
         from amr.index.matching import Matcher
 
@@ -50,11 +68,24 @@ class Index:
         return len(self._matcher)
 
     async def search(self, query: str, top: int | None = None) -> list[Hit]:
-        """Documents with all the words, best first. It knows "phrases", `OR` and `-word`."""
+        """Find the documents with all the words. Awaiting gives a `Hit` for each, best first.
+
+        :param query: words, "quoted phrases", `OR` between two terms, and `-word` to leave out.
+        :param top: the most hits to return.
+
+        >>> async with amr.Index.open("notes.index") as index:
+        ...     print([hit.document for hit in await index.search('"the cat" -dog')])
+        ['notes.txt']
+        """
         if top is not None:
             checks.whole_number("top", top, 0)
         return list(map(Hit, *await anyio.to_thread.run_sync(self._matcher.search, query, top)))
 
     async def postings(self, word: str) -> dict[str, list[int]]:
-        """The word's positions in each document that has it, in input order."""
+        """Awaiting gives a `dict` of the word's positions in each document, in input order.
+
+        >>> async with amr.Index.open("notes.index") as index:
+        ...     print(await index.postings("the"))
+        {'notes.txt': [0, 3]}
+        """
         return await anyio.to_thread.run_sync(self._matcher.postings, word)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import sqlite3
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from amr.errors import InputError
-from amr.formats.words import Tokenizer
+from amr.text.words import WORD_RULE, Tokenizer
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = b"amrI"
@@ -56,8 +55,7 @@ class Writer:
                 self._database.execute("INSERT INTO pages VALUES (NULL, ?, ?, ?)", record)
 
     def finish(self, tokenizer: Tokenizer) -> None:
-        options = dataclasses.asdict(tokenizer) | {"stopwords": sorted(tokenizer.stopwords)}
-        settings = json.dumps({"tokenizer": options.pop("name"), **options})
+        settings = json.dumps({**tokenizer.as_options(), "word_rule": tokenizer.rule})
         checksum = _checksum(settings, *_directory(self._database))
         self._database.execute("INSERT INTO settings VALUES (?, ?)", (settings, checksum))
         self._database.commit()
@@ -82,6 +80,8 @@ class Reader:
         try:
             with self.explaining_damage():
                 self._load()
+            if self.word_rule > WORD_RULE:
+                raise InputError(f"{path} has words from a newer amr; upgrade amr to read it")
         except BaseException:
             self.close()
             raise
@@ -95,6 +95,7 @@ class Reader:
         if checksum != _checksum(settings, self.documents, self.pages):
             raise ValueError("wrong checksum")
         self.options = json.loads(settings)
+        self.word_rule: int = self.options.pop("word_rule", 1)
 
     def page(self, number: int) -> bytes:
         with self._lock:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from amr.formats.arrays import Array
+from amr.arrays.base import Array
 
 
 def encode(values: Array) -> tuple[Array, Array]:

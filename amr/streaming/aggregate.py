@@ -10,8 +10,8 @@ from decimal import Decimal
 from itertools import chain, groupby, repeat
 from operator import itemgetter
 
+from amr.arrays.word_scan import cut_out
 from amr.errors import InputError
-from amr.formats.word_scan import cut_out
 from amr.report import brief
 from amr.streaming.records import Records
 

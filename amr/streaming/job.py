@@ -9,16 +9,16 @@ from typing import Any, Unpack
 
 import anyio
 
-from amr import checks
-from amr.flow import start
+from amr.common import checks
+from amr.flow import sources
 from amr.flow.flow import Flow
 from amr.flow.job import Lists
-from amr.flow.locations import MAX_BYTES
-from amr.flow.options import Options
-from amr.flow.plan import Plan
-from amr.flow.runtime import Runtime, plan_of, run_into, runtime_for
+from amr.flow.options import Options, RunOptions
+from amr.flow.plan import Plan, plan_of
+from amr.flow.runtime import Runtime, host_of, runtime_for
+from amr.inputs.locations import MAX_BYTES
 from amr.report import Report
-from amr.sources.http_rules import origin_of
+from amr.storage.http.rules import origin_of
 from amr.streaming import shipping
 from amr.streaming.output import Output
 from amr.streaming.settings import Settings
@@ -50,10 +50,16 @@ async def run_streaming(
     runtime: Runtime | None = None,
     **options: Unpack[Options],
 ) -> Report:
-    """Run a Hadoop Streaming job. The arguments are Hadoop's flags; `settings` is `-D`.
+    """Run a Hadoop Streaming job. Awaiting gives the `Report`; it writes every part or raises.
 
-    A command is a list of words, or a string that is split as Hadoop splits it. Counters are in
-    `report.counters`, as "group,name". A job either writes every part or raises `JobError`.
+    The arguments are Hadoop's flags: `reducers` is `-numReduceTasks`, `env` is `-cmdenv`, and
+    `settings` is `-D`. A command is a list of words, or a string that is split as Hadoop splits it.
+    It also takes the options of `Flow.run`, and runs on `runtime` if one is given. Counters are in
+    `report.counters`, as "group,name".
+
+    >>> report = await amr.run_streaming("notes.txt", "out", mapper="cut -c1-3", reducer="uniq")
+    >>> report.complete, Path("out/part-00000").read_text().split()
+    (True, ['The'])
     """
     opening, run_options = runtime_for(options, runtime)
     given = _settings(settings or {}, reducers, lazy_output, run_options)
@@ -62,7 +68,7 @@ async def run_streaming(
         raise ValueError(
             f"a job may have at most {_MOST_REDUCERS:,} reducers, not {spec.reducers:,}"
         )
-    run_options |= {"retries": max(spec.attempts) - 1}
+    run_options["retries"] = max(spec.attempts) - 1
     names, to_ship = _as_list(inputs), _as_list(files)
     urls = [url for name in names if origin_of(name) for url in re.split(r",(?=https?://)", name)]
     target = os.fspath(output)
@@ -73,20 +79,21 @@ async def run_streaming(
             await anyio.to_thread.run_sync(folder.write, pieces)
 
     async with opening as opened:
-        opened._warm_up(("amr.streaming.tasks", "amr.streaming.ordering"))
+        host = host_of(opened)
+        host.resources.warm_up(("amr.streaming.tasks", "amr.streaming.ordering"))
         shipped = await anyio.to_thread.run_sync(
-            shipping.ship, to_ship, spec.commands, opened._on_cluster
+            shipping.ship, to_ship, spec.commands, host.resources.executor.profile.remote
         )
         paths = [name for name in names if not origin_of(name)]
         splits = await anyio.to_thread.run_sync(make_splits, paths, spec)
         given["mapreduce.job.maps"] = str(len(splits) + len(urls))
         job_id = f"local{int.from_bytes(os.urandom(4)) >> 1}_0001"
         work = Work(spec, shipped, dict(env or {}), job_id, folder.uri, len(splits))
-        sources: Flow[Any] = start.items(splits)
+        tasks: Flow[Any] = sources.items(splits)
         if urls:
-            sources += start.urls(urls, max_bytes=max_bytes)
+            tasks += sources.urls(urls, max_bytes=max_bytes)
         async with folder.claimed():
-            return await run_into(write, _plan(plan_of(sources), work), opened, run_options)
+            return await host.run_into(write, _plan(plan_of(tasks), work), run_options)
 
 
 def _as_list(paths: Path | Iterable[Path]) -> list[str]:
@@ -103,7 +110,7 @@ def _plan(sources: Plan, work: Work) -> Plan:
 
 
 def _settings(
-    given: Mapping[str, object], reducers: int | None, lazy: bool, run_options: dict[str, Any]
+    given: Mapping[str, object], reducers: int | None, lazy: bool, run_options: RunOptions
 ) -> Settings:
     """Takes out the run options that Hadoop has settings for."""
     for name in ("checkpoint", "deadline"):

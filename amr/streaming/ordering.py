@@ -8,10 +8,10 @@ from decimal import Decimal
 
 import numpy as np
 
-from amr.formats import word_scan
-from amr.formats.arrays import Array
-from amr.formats.decimals import decimals
-from amr.formats.row_order import Sorter, ranks
+from amr.arrays import word_scan
+from amr.arrays.base import Array
+from amr.arrays.decimals import decimals
+from amr.arrays.row_order import Sorter, ranks
 from amr.streaming.records import Records
 from amr.streaming.spec import Ordering
 

@@ -6,11 +6,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
 
+from amr.common import scratch
 from amr.streaming.errors import LaunchError
 
 
@@ -24,8 +25,9 @@ class Output:
     @asynccontextmanager
     async def claimed(self) -> AsyncIterator[None]:
         in_thread, published = anyio.to_thread.run_sync, False
+        cleanup = ExitStack()
         with anyio.CancelScope(shield=True):
-            await in_thread(self._claim)
+            await in_thread(self._claim, cleanup)
         try:
             yield
             await in_thread(self._publish)
@@ -34,20 +36,22 @@ class Output:
             if self.on_s3 or not published:
                 with anyio.CancelScope(shield=True):
                     await in_thread(shutil.rmtree, self._folder, True)
+            cleanup.close()
 
     def write(self, pieces: Iterable[tuple[str, bytes]]) -> None:
         for name, data in pieces:
             with (self._folder / "_temporary" / "done" / name).open("ab") as file:
                 file.write(data)
 
-    def _claim(self) -> None:
+    def _claim(self, cleanup: ExitStack) -> None:
         try:
             if self.on_s3:
-                from amr.sources import s3
+                from amr.storage import s3
 
                 if s3.holds_anything(self.location):
                     raise FileExistsError
                 self._folder = Path(tempfile.mkdtemp(prefix="amr-"))
+                cleanup.enter_context(scratch.removed_if_killed(str(self._folder)))
             else:
                 self._folder.mkdir(parents=True)
         except FileExistsError:
@@ -62,7 +66,7 @@ class Output:
         parts = sorted(done.iterdir())
         (done / "_SUCCESS").touch()
         if self.on_s3:
-            from amr.sources import s3
+            from amr.storage import s3
 
             s3.upload_all([*parts, done / "_SUCCESS"], self.location)
             return

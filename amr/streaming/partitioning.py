@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from amr.formats.arrays import Array, spread
+from amr.arrays.base import Array, spread
 from amr.streaming.records import Records, copied
 from amr.streaming.spec import Ordering, Separator
 

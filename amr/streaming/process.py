@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
-from amr.checks import KIB, MIB
+from amr.common.checks import KIB, MIB
 from amr.streaming.errors import CommandError
 
 _TAIL = 2 * KIB

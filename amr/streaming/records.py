@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amr.checks import MIB
-from amr.formats import arrays
-from amr.formats.arrays import Array
+from amr.arrays import base
+from amr.arrays.base import Array
+from amr.common.checks import MIB
 from amr.streaming.key_fields import KeyRange
 from amr.streaming.spec import Separator
 
@@ -136,7 +136,7 @@ def _nth(marks: Array, starts: Array, ends: Array, n: int) -> Array:
 
 def copied(data: bytes, starts: Array, lengths: Array) -> Iterator[bytes]:
     for span in _slices(lengths):
-        yield arrays.gather(data, starts[span].astype(np.intp), lengths[span]).tobytes()
+        yield base.gather(data, starts[span].astype(np.intp), lengths[span]).tobytes()
 
 
 def _slices(sizes: Array) -> Iterator[slice]:

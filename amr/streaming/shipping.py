@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from amr.checks import MIB
+from amr.common.checks import MIB
 from amr.streaming.splits import local_path
 
 _COPY_BELOW = 16 * MIB

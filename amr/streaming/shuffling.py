@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from amr.checks import KIB
-from amr.engine.blocks import Block, write_block
-from amr.engine.parts import Chunk
-from amr.engine.reducers.base import Reducer
-from amr.engine.task import Task
+from amr.common.checks import KIB
+from amr.engine.task.blocks import Block, write_block
+from amr.engine.task.chunks import Chunk
+from amr.engine.task.reducer import Reducer
+from amr.engine.task.task import Task
 from amr.report import Location
 from amr.streaming.spec import Ordering
 
@@ -56,7 +56,7 @@ def in_order(partition: Partition, ordering: Ordering, task: Task) -> Iterator[R
     most = max(task.memory // 2, 64 * KIB)
     runs: list[_Run] = []
     try:
-        for records, is_last in _helpings((p for block in partition.blocks for p in block), most):
+        for records, is_last in _batches((p for block in partition.blocks for p in block), most):
             records = records.take(sort(records, ordering)[0])
             if is_last and not runs:
                 yield records
@@ -84,7 +84,7 @@ def _cost(records: Records) -> int:
     return 3 * int(records.sizes.sum()) + _ROW_COST * len(records.sizes)
 
 
-def _helpings(pieces: Iterable[Records], most: int) -> Iterator[tuple[Records, bool]]:
+def _batches(pieces: Iterable[Records], most: int) -> Iterator[tuple[Records, bool]]:
     from amr.streaming.records import Records
 
     held: list[Records] = []

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Self
 
-from amr.checks import MIB
+from amr.common.checks import MIB
 from amr.formats.framing import recut
 from amr.report import Location
-from amr.sources import compression
-from amr.sources.blobs import Blob, LocalFile
+from amr.storage import compression
+from amr.storage.blobs import Blob, LocalFile
 from amr.streaming.errors import LaunchError
 from amr.streaming.spec import Spec
 
@@ -139,7 +139,7 @@ def _files(pattern: str, spec: Spec) -> Iterator[tuple[str, Blob]]:
 
 def _files_in(path: str, spec: Spec) -> Iterator[tuple[str, Blob]]:
     if os.path.isfile(path):
-        yield path, LocalFile(os.path.abspath(path), os.path.getsize(path))
+        yield path, LocalFile(os.path.abspath(path), 0).pinned()
         return
     if not os.path.isdir(path):
         raise LaunchError(f"input path {path} is not a regular file")
@@ -150,7 +150,7 @@ def _files_in(path: str, spec: Spec) -> Iterator[tuple[str, Blob]]:
 
 
 def _objects(pattern: str, spec: Spec) -> Iterator[tuple[str, Blob]]:
-    from amr.sources import s3
+    from amr.storage import s3
 
     for choice in _choices(pattern):
         for location, content, *_ in s3.list_objects(choice):

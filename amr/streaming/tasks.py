@@ -12,16 +12,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from amr import scratch
-from amr.checks import KIB, MIB
-from amr.engine.blocks import Block
-from amr.engine.parts import Chunk
-from amr.engine.steps import attempt_each
-from amr.engine.task import Task
-from amr.flow.document import Raw
-from amr.flow.reading import Format
+from amr.common import scratch
+from amr.common.checks import KIB, MIB
+from amr.engine.task.blocks import Block
+from amr.engine.task.chunks import Chunk
+from amr.engine.task.steps import attempt_each
+from amr.engine.task.task import Task
 from amr.formats.framing import recut
-from amr.sources import compression
+from amr.readers.base import Reader
+from amr.readers.document import Unread
+from amr.storage import compression
 from amr.streaming import process, shipping
 from amr.streaming.errors import CommandError, LastAttemptError
 from amr.streaming.input_formats import keyed_lines, mapper_input, rejoined
@@ -114,7 +114,7 @@ def _attempting(work: Work, task: Task, is_map: bool, number: int) -> Iterator[A
         try:
             yield attempt
         except CommandError as error:
-            task.outcome.log.append(f"{attempt.name}: {error}")
+            task.result.log.append(f"{attempt.name}: {error}")
             if task.attempt + 1 >= work.spec.attempts[not is_map]:
                 raise LastAttemptError(*error.args) from None
             raise
@@ -122,18 +122,17 @@ def _attempting(work: Work, task: Task, is_map: bool, number: int) -> Iterator[A
             for file in side.iterdir():
                 file.replace(side.parents[2] / "done" / file.name)
         task.increments += attempt.reporter.counters.items()
-        task.outcome.status = attempt.reporter.status
+        task.result.status = attempt.reporter.status
         if attempt.reporter.tail:
-            task.outcome.log.append(f"{attempt.name}: {attempt.reporter.tail}")
+            task.result.log.append(f"{attempt.name}: {attempt.reporter.tail}")
 
 
 @dataclass(frozen=True)
-class MapTasks(Format):
+class MapTasks(Reader):
     """Takes splits, or fetched URLs, each of which is one split."""
 
     work: Work
     builtin = False
-    divides = False
     verb = "streaming"
 
     def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
@@ -143,7 +142,7 @@ class MapTasks(Format):
         return done if self.work.spec.reducers else _contents(done)
 
     def _as_splits(self, chunk: Chunk) -> Chunk:
-        if not isinstance(raw := chunk.records[0], Raw):
+        if not isinstance(raw := chunk.records[0], Unread):
             return chunk
         split = Split.of(raw.location, raw.blob, 0, raw.blob.size)
         split.number = self.work.first_url_task + chunk.locate(0)[0]
@@ -162,9 +161,7 @@ class MapTasks(Format):
                 separator = spec.map_output
             else:
                 blocks, separator = keyed_lines(split, spec)
-            task.outcome.bytes_read += (
-                0 if task.attempt or "http" in split.uri[:4] else split.length
-            )
+            task.result.bytes_read += 0 if task.attempt or "http" in split.uri[:4] else split.length
             if not spec.reducers:
                 return task.block(
                     attempt.part(split.number, rejoined(blocks, separator, spec.part_separator))

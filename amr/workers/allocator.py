@@ -18,19 +18,27 @@ KEEPING_BUFFERS = {
 """The environment for a process of our own."""
 
 
+def keep_buffers() -> None:
+    """For the rest of this process, which must be amr's own."""
+    _set_thresholds(_TRIM_ABOVE, _MAP_ABOVE)
+
+
 @contextmanager
 def keeping_buffers() -> Iterator[None]:
     """For one task in a Dask worker, whose nanny has set it to trim eagerly."""
-    import ctypes
-
-    theirs = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not theirs.isdecimal() or not (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+    if not (theirs := os.environ.get("MALLOC_TRIM_THRESHOLD_", "")).isdecimal():
         yield
         return
-    mallopt(_M_TRIM_THRESHOLD, _TRIM_ABOVE)
-    mallopt(_M_MMAP_THRESHOLD, _MAP_ABOVE)
+    keep_buffers()
     try:
         yield
     finally:
-        mallopt(_M_TRIM_THRESHOLD, int(theirs))
-        mallopt(_M_MMAP_THRESHOLD, _USUALLY_MAP_ABOVE)
+        _set_thresholds(int(theirs), _USUALLY_MAP_ABOVE)
+
+
+def _set_thresholds(trim_above: int, map_above: int) -> None:
+    import ctypes  # which a small job has no need to load
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, trim_above)
+        mallopt(_M_MMAP_THRESHOLD, map_above)

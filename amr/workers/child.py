@@ -8,12 +8,18 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, BinaryIO
 
-from amr.errors import UsageError, describe
+from amr.errors import UsageError
+from amr.report import describe
 from amr.workers import pickling, protocol
-from amr.workers.pickling import PackedError
+from amr.workers.exceptions import PackedError
+from amr.workers.module_sync import synchronise
+from amr.workers.user_modules import ModuleState
+
+_MOST_GARBAGE = 4 << 20  # bytes of pickled functions
 
 
 def main(socket_fd: int, cursor_fd: int, preload: list[str]) -> None:
@@ -27,12 +33,12 @@ def main(socket_fd: int, cursor_fd: int, preload: list[str]) -> None:
     for module in preload:
         import_module(module)
     gc.freeze()
-    shelf = _Shelf()
+    jobs = _Jobs()
     with suppress(EOFError, ConnectionError):
         while True:
             request, argument = _receive(incoming), _receive(incoming)
             cursor[protocol.CALL] = protocol.UNTIMED
-            reply = _answer(shelf, request, argument, cursor)
+            reply = _answer(jobs, request, argument, cursor)
             with suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()
                 sys.stderr.flush()
@@ -53,14 +59,14 @@ def _receive(incoming: BinaryIO) -> Callable[[], Any]:
 
 
 def _answer(
-    shelf: "_Shelf",
+    jobs: "_Jobs",
     request: Callable[[], Any],
     argument: Callable[[], Any],
     cursor: protocol.Cursor,
 ) -> list[pickling.Buffer]:
     try:
         try:
-            function, value = shelf.take(*request()), argument()
+            function, value = jobs.function_for(request()), argument()
         except Exception as error:
             raise UsageError(
                 f"a worker could not load a function or its input ({describe(error)}); define it "
@@ -71,27 +77,55 @@ def _answer(
         return protocol.encode((None, PackedError.pack(error)))
 
 
-class _Shelf:
-    """Functions stay between calls, each with the folder, path and environment of its job."""
+@dataclass(eq=False, repr=False)
+class _Job:
+    surroundings: tuple[str, list[str], dict[str, str]]
+    module_states: list[ModuleState] = field(default_factory=list)
+    functions: dict[int, protocol.Function | bytes] = field(default_factory=dict)
+    size: int = 0
+
+
+class _Jobs:
+    """The running jobs' functions, which stay between calls."""
 
     def __init__(self) -> None:
-        self._shipments: dict[int, tuple[Any, protocol.Function | bytes]] = {}
-        self._surroundings: Any = None
+        self._jobs: dict[int, _Job] = {}
+        self._current = -1
+        self._surroundings: object = None
+        self._garbage = 0
 
-    def take(self, number: int, shipment: Any, forget: list[int]) -> protocol.Function:
-        for old in forget:
-            self._shipments.pop(old, None)
-        if shipment:
-            self._shipments[number] = shipment
-        surroundings, function = self._shipments[number]
-        if surroundings != self._surroundings:
-            folder, sys.path[:], environment = self._surroundings = surroundings
+    def function_for(self, request: protocol.Request) -> protocol.Function:
+        """Also gives this process its job's folder, import path, environment and globals."""
+        self._forget(request.ended_jobs)
+        if request.surroundings:
+            self._jobs[request.job] = _Job(request.surroundings)
+        job = self._jobs[request.job]
+        job.module_states += map(pickle.loads, request.module_states)
+        if request.pickled:
+            job.functions[request.function] = request.pickled
+            job.size += len(request.pickled)
+        if request.job != self._current or request.module_states:
+            self._current = -1
+            self._enter(job)
+            self._current = request.job
+        if isinstance(function := job.functions[request.function], bytes):
+            loaded: protocol.Function = pickling.loads(function)
+            job.functions[request.function] = loaded
+            return loaded
+        return function
+
+    def _enter(self, job: _Job) -> None:
+        if job.surroundings != self._surroundings:
+            folder, sys.path[:], environment = self._surroundings = job.surroundings
             os.chdir(folder)
             for name in os.environ.keys() - environment.keys():
                 del os.environ[name]
             os.environ.update(environment.items() - os.environ.items())
-        if isinstance(function, bytes):
-            loaded: protocol.Function = pickling.loads(function)
-            self._shipments[number] = surroundings, loaded
-            return loaded
-        return function
+        for state in job.module_states:
+            synchronise(state)
+
+    def _forget(self, numbers: list[int]) -> None:
+        self._garbage += sum(self._jobs.pop(number).size for number in numbers)
+        if self._garbage > _MOST_GARBAGE:  # functions and tracebacks are in reference cycles
+            self._garbage = 0
+            gc.collect()

@@ -19,7 +19,7 @@ _STRUCT_OPTIONS = (
 )
 
 
-def mended(cls: type, reduction: Reduction) -> Reduction:
+def corrected(cls: type, reduction: Reduction) -> Reduction:
     build, arguments, state, *_, fill = reduction
     state[0].pop("__msgspec_cache__", None)  # msgspec leaves it, and it will not pickle
     if issubclass(cls, Enum):

@@ -6,16 +6,19 @@ import asyncio
 import concurrent.futures
 import pickle
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import anyio
 
-from amr.errors import JobError, WorkerLostError, describe, missing_extra
-from amr.workers.executor import Interrupted, Shipment, unpicklable
-from amr.workers.far_side import Keeper, call, collect, kept, restore, some_of, summary
+from amr.errors import JobError, WorkerLostError, missing_extra
+from amr.report import describe
+from amr.workers import pickling
+from amr.workers.dask_worker import SplittingPickler, call, collect, kept, restore, some_of, summary
+from amr.workers.executor import Executor, Interrupted, Profile
+from amr.workers.job_code import JobCode, PickledFunction, unpicklable
 from amr.workers.remote import Remote
 
 try:
@@ -52,76 +55,80 @@ async def connect(target: Any) -> Cluster:
         raise
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Futures:
-    """One job's."""
+    """The Dask futures that one job holds."""
 
-    functions: dict[int, Any]
+    functions: dict[tuple[int, int], Any]
     alive: weakref.WeakSet[Any]
 
 
-class Cluster:
-    slots = 1
+class Cluster(Executor):
+    profile = Profile(remote=True, batch_seconds=0.5, queued_per_slot=2)
 
     def __init__(self, client: Any, owned: bool) -> None:
         self._client, self._owned = client, owned
-        self._jobs: weakref.WeakKeyDictionary[Hashable, _Futures] = weakref.WeakKeyDictionary()
+        self._jobs: weakref.WeakKeyDictionary[JobCode, _Futures] = weakref.WeakKeyDictionary()
 
-    async def run(
-        self, shipment: Shipment, argument: Any, owner: Hashable, timeout: float | None
-    ) -> Any:
+    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
         """Dask cannot stop a running task, so there is no timeout."""
-        futures, submit = self._futures(owner), partial(self._submit, owner)
-        if shipment.number not in futures.functions:  # a task, so that it can be recomputed too
-            futures.functions[shipment.number] = submit(bytes, shipment.pickled)
+        job, pickled = function.job, function.pickled
+        met: pickling.Met = []
         try:
-            data, remotes = Keeper.dumps(argument, Remote)
+            data, remotes = SplittingPickler.split(argument, Remote, met)
         except Exception as error:
             raise unpicklable("a record", error) from error
+        job.note(met)
+        futures, submit = self._futures(job), partial(self._submit, job)
+        version = function.number, len(job.module_states)
+        if version not in futures.functions:  # a task, so that it can be recomputed too
+            futures.functions[version] = submit(bytes, pickle.dumps((job.module_states, pickled)))
         tickets, inputs = _claims(remotes)
-        result = submit(call, futures.functions[shipment.number], data, tickets, *inputs)
+        result = submit(call, futures.functions[version], data, tickets, *inputs)
         reply, sizes = await self._wait(submit(summary, result))
 
         def remote(index: int) -> Remote:
             place = _Place(result, index, len(sizes))
-            return Remote(place, sizes[index], partial(self._fetch, owner, place))
+            return Remote(place, sizes[index], partial(self._fetch, job, place))
 
         value, failure = restore(reply, remote)
-        if failure:
+        if failure is not None:
             raise failure.unpack()
         return value
 
-    def bundle(self, owner: Hashable, groups: Sequence[Sequence[Remote]]) -> None:
-        """Repack values, so that each group can move to a worker alone and in one piece."""
+    def bundle(self, job: JobCode, groups: Sequence[Sequence[Remote]]) -> None:
         tickets, inputs = _claims([remote for group in groups for remote in group])
-        crate = self._submit(owner, collect, tickets, *inputs)
+        gathered = self._submit(job, collect, tickets, *inputs)
         start = 0
         for group in groups:
-            bundle = self._submit(owner, some_of, crate, start, start := start + len(group))
+            bundle = self._submit(job, some_of, gathered, start, start := start + len(group))
             for index, remote in enumerate(group):
                 place: _Place = remote.handle
                 place.future, place.index, place.among = bundle, index, len(group)
 
-    async def release(self, owner: Hashable) -> None:
-        if (futures := self._jobs.pop(owner, None)) and self._client.status == "running":
-            with anyio.move_on_after(2, shield=True):
-                await self._client.cancel(list(futures.alive), force=True)
+    def release(self, job: JobCode) -> None:
+        """Not by `Client.cancel`: a task that is already released fails an assertion in the
+        scheduler, which then drops the client, and with it every other job."""
+        super().release(job)
+        if (futures := self._jobs.pop(job, None)) and self._client.status == "running":
+            for future in list(futures.alive):
+                future.release()
 
     async def close(self) -> None:
         if self._owned:
             with anyio.CancelScope(shield=True):
                 await self._client.close()
 
-    def _futures(self, owner: Hashable) -> _Futures:
-        return self._jobs.setdefault(owner, _Futures({}, weakref.WeakSet()))
+    def _futures(self, job: JobCode) -> _Futures:
+        return self._jobs.setdefault(job, _Futures({}, weakref.WeakSet()))
 
-    def _submit(self, owner: Hashable, function: Any, *arguments: Any) -> Any:
+    def _submit(self, job: JobCode, function: Any, *arguments: Any) -> Any:
         future = self._client.submit(function, *arguments, pure=False)
-        self._futures(owner).alive.add(future)
+        self._futures(job).alive.add(future)
         return future
 
-    async def _fetch(self, owner: Hashable, place: _Place) -> Any:
-        return await self._wait(self._submit(owner, kept, place.future, place.index, place.among))
+    async def _fetch(self, job: JobCode, place: _Place) -> Any:
+        return await self._wait(self._submit(job, kept, place.future, place.index, place.among))
 
     async def _wait(self, future: Any) -> Any:
         async def result() -> Any:
@@ -144,7 +151,7 @@ class Cluster:
             raise JobError("lost the connection to the Dask scheduler") from None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Place:
     """Where a remote value is: among those that a future's result keeps."""
 

@@ -2,51 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-import os
-import sys
-from collections.abc import Hashable
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from amr.errors import UsageError, describe
-from amr.workers import pickling
-from amr.workers.allocator import KEEPING_BUFFERS
-from amr.workers.protocol import UNTIMED, Function
-
-Surroundings = tuple[str, list[str], dict[str, str]]
-
-# One thread each, since there is a worker for each core.
-_WORKER_DEFAULTS = {"OPENBLAS_NUM_THREADS": "1", **KEEPING_BUFFERS}
-
-
-def surroundings() -> Surroundings:
-    """What a function would find in the caller's process: folder, import path and environment."""
-    return os.getcwd(), list(sys.path), {**_WORKER_DEFAULTS, **os.environ}
-
-
-class Shipment:
-    """A function that is pickled once, and sent to each worker once."""
-
-    _numbers = itertools.count()
-
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self.number = next(self._numbers)
-
-    @functools.cached_property
-    def pickled(self) -> bytes:
-        try:
-            return pickling.dumps(self.function)
-        except Exception as error:
-            raise unpicklable("a `def` step or what it captures", error) from error
-
-
-def unpicklable(what: str, error: Exception) -> UsageError:
-    return UsageError(
-        f"{what} cannot be copied to or from a worker process ({describe(error)}). To use a lock, "
-        "connection or client, write the step as `async def`, which runs on your loop"
-    )
+from amr.workers.job_code import JobCode, PickledFunction
+from amr.workers.protocol import UNTIMED
+from amr.workers.remote import Remote
 
 
 class Interrupted(Exception):
@@ -58,13 +19,41 @@ class Interrupted(Exception):
         """What the cursor last showed."""
 
 
-class Executor(Protocol):
-    slots: int
+class Profile(NamedTuple):
+    """How threads, processes and clusters differ, as far as the engine cares."""
 
-    async def run(
-        self, shipment: Shipment, argument: Any, owner: Hashable, timeout: float | None
-    ) -> Any:
+    pickles: bool = True
+    """Whether functions run on copies of their arguments."""
+    remote: bool = False
+    """Whether workers fetch for themselves, and share no scratch folder with the caller."""
+    batch_seconds: float | None = None
+    """How long a batch must take to be worth its round trip, if longer than usual."""
+    queued_per_slot: int = 1
+    """Batches in flight for each worker."""
+
+
+class Executor:
+    """A place where plain functions run. Subclasses override `run`, and what else they need."""
+
+    slots = 1
+    profile = Profile()
+
+    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
         """The function's result. `timeout` is for each of the calls that its cursor shows."""
+        raise NotImplementedError
+
+    def warm_up(self, preload: Sequence[str]) -> None:
+        """Start workers now, and have them import these modules."""
+
+    def bundle(self, job: JobCode, groups: Sequence[Sequence[Remote]]) -> None:
+        """Repack remote values, so that each group can move to a worker alone and in one piece."""
+
+    def release(self, job: JobCode) -> None:
+        """Let go of all that is held for a job that has ended."""
+        job.released = True
+
+    async def close(self) -> None:
+        """Call it when the runtime closes."""
 
 
 class Stopwatch:

@@ -1,33 +1,35 @@
-"""How values and exceptions travel between processes."""
+"""How values and functions travel between processes."""
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from types import FunctionType, NoneType
 from typing import Any
 
 import cloudpickle
 
-from amr.errors import describe
+from amr.workers.classes import corrected
 
 Buffer = bytes | bytearray | memoryview
+Met = list[tuple[Any, bool]]
+"""The functions and classes in a pickle, each with whether it went by name and not by value."""
+CACHED: Any = type(functools.cache(len))
 
 in_worker = False
 """Whether classes that arrive by value are copies, which newer copies may update."""
 
 
-def dumps(value: object, on_buffer: Callable[[pickle.PickleBuffer], object] | None = None) -> bytes:
-    file = io.BytesIO()
-    pickler = Pickler(file, 5, on_buffer)
-    try:
-        pickler.dump(value)
-    finally:
-        pickler.clear_memo()  # or a traceback would keep the value's buffers exported
-    return file.getvalue()
+def dumps(
+    value: object,
+    on_buffer: Callable[[pickle.PickleBuffer], object] | None = None,
+    met: Met | None = None,
+) -> bytes:
+    return Pickler.dumps(value, on_buffer, met)
 
 
 def dumps_records(piece: Any) -> bytes:
@@ -56,13 +58,64 @@ class _FlatPickler(pickle.Pickler):
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
-            from amr.workers.classes import mended
+    """cloudpickle, corrected for some classes and for cached functions."""
 
-            return mended(value, reduced)
+    met: Met | None = None
+    keeps_caches = True
+
+    @classmethod
+    def dumps(cls, value: object, on_buffer: Any = None, met: Met | None = None) -> bytes:
+        pickler = cls(file := io.BytesIO(), 5, on_buffer)
+        pickler.met = met
+        try:
+            pickler.dump(value)
+        finally:
+            pickler.clear_memo()  # or a traceback would keep the value's buffers exported
+        return file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__module__.startswith("amr."):  # a batch has many, and all are plain
+            return value.__reduce_ex__(5)
+        if type(value) is CACHED and not is_importable(value):
+            function = value.__wrapped__
+            digest = digest_of(function) if self.keeps_caches else b""
+            return _cached, (function, value.cache_parameters(), digest)
+        reduced = super().reducer_override(value)
+        if self.met is not None and isinstance(value, FunctionType | type | CACHED):
+            self.met.append((value, reduced is NotImplemented))
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+            return corrected(value, reduced)
         return reduced
+
+
+class _DigestPickler(Pickler):
+    keeps_caches = False  # a cached function may call itself
+
+
+def digest_of(function: object) -> bytes:
+    """Changes with the function's code, and with anything that is copied along with it."""
+    import hashlib  # it loads OpenSSL
+
+    return hashlib.blake2b(_DigestPickler.dumps(function)).digest()
+
+
+def is_importable(value: Any) -> bool:
+    """Whether another process finds this function or class by its module and name."""
+    found: Any = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+_caches: dict[tuple[str, str], tuple[bytes, Any]] = {}
+
+
+def _cached(function: Any, parameters: dict[str, Any], digest: bytes) -> Any:
+    """A `functools.cache` function from a script. Its cache outlives the job, as in a module."""
+    name = function.__module__, function.__qualname__
+    if name not in _caches or _caches[name][0] != digest:
+        _caches[name] = digest, functools.lru_cache(**parameters)(function)
+    return _caches[name][1]
 
 
 def loads(data: Buffer, buffers: list[Any] | None = None) -> Any:
@@ -92,50 +145,3 @@ class Unpickler(pickle.Unpickler):
 
 def _stands_in(method: object) -> bool:
     return type(method) is FunctionType and method.__module__ == "amr.workers.classes"
-
-
-class RemoteTraceback(Exception):
-    """The text of a traceback from another process."""
-
-
-@dataclass(frozen=True)
-class PackedError:
-    """An exception in a form that always pickles."""
-
-    forms: tuple[bytes, ...]
-    """The exception, then its class and plain attributes, as far as each pickles."""
-    name: str
-    summary: str
-    traceback: str
-
-    @classmethod
-    def pack(cls, error: BaseException) -> PackedError:
-        import traceback
-
-        plain = {k: v for k, v in vars(error).items() if isinstance(v, str | int | float | None)}
-        forms = []
-        for form in (error, (type(error), error.args, vars(error)), (type(error), None, plain)):
-            with suppress(Exception):
-                forms.append(dumps(form))
-        text = "".join(traceback.format_exception(error))
-        return cls(tuple(forms), type(error).__name__, describe(error), text)
-
-    def unpack(self) -> BaseException:
-        error = self._rebuild()
-        error.__cause__ = RemoteTraceback(f"in a worker:\n{self.traceback.rstrip()}")
-        return error
-
-    def _rebuild(self) -> BaseException:
-        message = self.summary.removeprefix(self.name).removeprefix(": ")
-        for form in self.forms:
-            with suppress(Exception):
-                error = loads(form)
-                if isinstance(error, tuple):  # its constructor may want other arguments
-                    kind, args, attributes = error
-                    error = kind.__new__(kind)
-                    error.args = (message,) if args is None else args
-                    vars(error).update(attributes)
-                if isinstance(error, BaseException) and describe(error) == self.summary:
-                    return error
-        stand_in: BaseException = type(self.name, (Exception,), {"__module__": "builtins"})(message)
-        return stand_in

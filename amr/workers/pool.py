@@ -3,51 +3,49 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import anyio
 
-from amr.fairness import FairGate
+from amr.common.limits import FairSemaphore
 from amr.workers import pickling
-from amr.workers.executor import Interrupted, Shipment, Stopwatch, Surroundings, surroundings
-from amr.workers.nursery import Nursery
+from amr.workers.executor import Executor, Interrupted, Stopwatch
+from amr.workers.job_code import PickledFunction
 from amr.workers.process import Worker
 from amr.workers.protocol import CALL, PULSE
+from amr.workers.supervisor import Supervisor
 
 _PATIENCE = 0.12  # how long a job with no worker waits behind other jobs' slow calls
 _GRACE = 0.1  # a cancelled batch often ends by itself, which is cheaper than a new worker
 
 
-class ProcessPool:
-    def __init__(self, slots: int, nursery: Nursery) -> None:
+class ProcessPool(Executor):
+    def __init__(self, slots: int, supervisor: Supervisor) -> None:
         self.slots = slots
-        self._nursery = nursery
-        self._gate = FairGate(slots)
+        self._supervisor = supervisor
+        self._gate = FairSemaphore(slots)
         self._finished = 0
-        self._surroundings: weakref.WeakKeyDictionary[Hashable, Surroundings]
-        self._surroundings = weakref.WeakKeyDictionary()
 
-    async def run(
-        self, shipment: Shipment, argument: Any, owner: Hashable, timeout: float | None
-    ) -> Any:
-        if owner not in self._surroundings:
-            self._surroundings[owner] = surroundings()
+    def warm_up(self, preload: Sequence[str]) -> None:
+        self._supervisor.warm(self.slots, preload)
+
+    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
+        owner = function.job
         await self._wait_for_turn(owner)
         try:
-            worker = self._nursery.borrow()
+            worker = self._supervisor.borrow()
             try:
-                request = worker.request(shipment, self._surroundings[owner], argument)
+                request = worker.request(function, argument)
             except BaseException:
-                self._nursery.give_back(worker)
+                self._supervisor.give_back(worker)
                 raise
             body, *buffers = await self._supervise(worker, request, Stopwatch(timeout))
         finally:
             self._finished += 1
             self._gate.release(owner)
         result, error = pickling.loads(body, buffers)
-        if error:
+        if error is not None:
             raise error.unpack()
         return result
 
@@ -90,9 +88,9 @@ class ProcessPool:
             if reply is None:
                 await self._dismiss(worker, exchange)
             else:
-                self._nursery.give_back(worker)
+                self._supervisor.give_back(worker)
         if reply is None:
-            raise Interrupted(worker.obituary(), worker.cursor[CALL])
+            raise Interrupted(worker.exit_error(), worker.cursor[CALL])
         return reply
 
     async def _dismiss(self, worker: Worker, exchange: asyncio.Task[Any]) -> None:
@@ -100,4 +98,4 @@ class ProcessPool:
         exchange.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.wait([exchange])
-            await anyio.to_thread.run_sync(self._nursery.bury, worker)
+            await anyio.to_thread.run_sync(self._supervisor.discard, worker)

@@ -12,13 +12,16 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from amr.errors import WorkerLostError
 from amr.workers import pickling, protocol
-from amr.workers.executor import Shipment, Surroundings, surroundings, unpicklable
+from amr.workers.job_code import JobCode, PickledFunction, surroundings, unpicklable
 
 # Not `-m`, and never the caller's `__main__`: a script needs no guard.
 _START = (
@@ -27,8 +30,20 @@ _START = (
 )
 
 
+@dataclass(eq=False, repr=False)
+class _Sent:
+    """What a worker already has of one job."""
+
+    job: weakref.ref[JobCode]
+    functions: set[int]
+    module_states: int = 0
+
+
 class Worker:
-    """It leads its own process group, so Ctrl-C passes it by and a kill reaches its children."""
+    """A child process and its socket.
+
+    It leads its own process group, so Ctrl-C passes it by and a kill reaches its children.
+    """
 
     def __init__(self, preload: Sequence[str]) -> None:
         self._socket, theirs = socket.socketpair()
@@ -48,31 +63,56 @@ class Worker:
                 env=environment,
                 start_new_session=True,
             )
-        self._shipped: dict[int, weakref.ref[Shipment]] = {}
+        self._sent: dict[int, _Sent] = {}
 
-    def request(self, shipment: Shipment, around: Surroundings, argument: Any) -> list[Any]:
+    def request(self, function: PickledFunction, argument: Any) -> list[pickling.Buffer]:
+        """The message that has this worker call the function."""
+        job, pickled = function.job, function.pickled
+        met: pickling.Met = []
         try:
-            encoded = protocol.encode(argument)
+            encoded = protocol.encode(argument, met)
         except Exception as error:
             raise unpicklable("a record", error) from error
-        cargo = None if shipment.number in self._shipped else (around, shipment.pickled)
-        forget = [number for number, alive in self._shipped.items() if not alive()]
-        for number in forget:
-            del self._shipped[number]
-        self._shipped[shipment.number] = weakref.ref(shipment)
+        job.note(met)
+        ended = [n for n, sent in self._sent.items() if getattr(sent.job(), "released", True)]
+        for number in ended:
+            del self._sent[number]
+        is_new = job.number not in self._sent
+        sent = self._sent.setdefault(job.number, _Sent(weakref.ref(job), set()))
+        request = protocol.Request(
+            job.number,
+            job.surroundings if is_new else None,
+            job.module_states[sent.module_states :],
+            function.number,
+            None if function.number in sent.functions else pickled,
+            ended,
+        )
+        sent.functions.add(function.number)
+        sent.module_states = len(job.module_states)
         self.cursor[protocol.CALL] = protocol.UNSTARTED
-        return protocol.encode((shipment.number, cargo, forget)) + encoded
+        return protocol.encode(request) + encoded
 
     async def exchange(self, request: list[pickling.Buffer]) -> list[bytearray] | None:
         """The reply's buffers, or None if the worker has gone."""
-        loop = asyncio.get_running_loop()
         try:
-            for buffer in request:
-                await loop.sock_sendall(self._socket, buffer)
+            await self._send(deque(request))
             (head_size,) = protocol.LENGTH.unpack(await self._read(protocol.LENGTH.size))
             return [await self._read(size) for size in pickle.loads(await self._read(head_size))]
         except (EOFError, ConnectionError):
             return None
+
+    async def _send(self, buffers: deque[pickling.Buffer]) -> None:
+        """Many buffers with each system call, since a batch may have one for each page."""
+        while buffers:
+            try:
+                sent = self._socket.sendmsg(list(islice(buffers, 64)))
+            except BlockingIOError:
+                await asyncio.get_running_loop().sock_sendall(self._socket, buffers.popleft())
+                continue
+            while buffers and sent >= len(buffers[0]):
+                sent -= len(buffers.popleft())
+            if sent:
+                buffers[0] = memoryview(buffers[0])[sent:]
 
     async def _read(self, size: int) -> bytearray:
         data = bytearray(size)
@@ -96,7 +136,7 @@ class Worker:
         self.process.wait()
         self._socket.close()
 
-    def obituary(self) -> WorkerLostError:
+    def exit_error(self) -> WorkerLostError:
         status = self.process.returncode
         if status >= 0:
             return WorkerLostError(f"its worker process exited with status {status}")

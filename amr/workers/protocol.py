@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import struct
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from amr.workers import pickling
 from amr.workers.pickling import Buffer
@@ -27,11 +27,23 @@ TIMED = -3  # in a user's code, which no single record answers for
 
 Function = Callable[[Any, Cursor], Any]
 
+
+class Request(NamedTuple):
+    """What precedes an argument. A worker is sent each job's and function's parts only once."""
+
+    job: int
+    surroundings: tuple[str, list[str], dict[str, str]] | None
+    module_states: list[bytes]
+    function: int
+    pickled: bytes | None
+    ended_jobs: list[int]
+
+
 LENGTH = struct.Struct("<Q")
-_COPY_BELOW = 64 * 1024
+_COPY_BELOW = 4 * 1024
 
 
-def encode(message: object) -> list[Buffer]:
+def encode(message: object, met: pickling.Met | None = None) -> list[Buffer]:
     """A length, that many bytes of pickle, then the large buffers, which are never copied."""
     large: list[memoryview] = []
 
@@ -43,7 +55,7 @@ def encode(message: object) -> list[Buffer]:
         large.append(memoryview(raw.obj) if isinstance(raw.obj, memoryview) else raw)
         return False
 
-    body = pickling.dumps(message, keep_inside)
+    body = pickling.dumps(message, keep_inside, met)
     head = pickle.dumps([len(body), *(buffer.nbytes for buffer in large)])
     start = LENGTH.pack(len(head)) + head
-    return [start + body, *large] if len(body) < _COPY_BELOW else [start, body, *large]
+    return [start + body, *large] if len(body) < 16 * _COPY_BELOW else [start, body, *large]

@@ -12,7 +12,7 @@ class Bulky:
     size: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Remote:
     """Turns back into the value when it is passed to a function on the cluster."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Hashable
 from typing import Any
 
 import anyio
 
-from amr.workers.executor import Shipment, Stopwatch
+from amr.workers.executor import Executor, Profile, Stopwatch
+from amr.workers.job_code import PickledFunction
 from amr.workers.protocol import CALL, PULSE, UNSTARTED
 
 _GRACE = 0.1
@@ -29,21 +29,19 @@ class _Cursor(list[int]):
         super().__setitem__(slot, value)
 
 
-class ThreadExecutor:
-    slots = 1
+class ThreadExecutor(Executor):
+    profile = Profile(pickles=False)
 
     def __init__(self) -> None:
         self._threads = anyio.CapacityLimiter(4)  # not the host application's
 
-    async def run(
-        self, shipment: Shipment, argument: Any, owner: Hashable, timeout: float | None
-    ) -> Any:
+    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
         loop = asyncio.get_running_loop()
         cursor, stopwatch = _Cursor((UNSTARTED, 0)), Stopwatch(timeout)
 
         def call() -> tuple[Any, BaseException | None]:
             try:
-                return shipment.function(argument, cursor), None
+                return function.function(argument, cursor), None
             except BaseException as error:  # in a task, SystemExit would end the loop
                 return None, error
 

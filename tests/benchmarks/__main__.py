@@ -10,6 +10,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from w3lib.encoding import html_to_unicode
+
 from tests.benchmarks import corpora
 from tests.benchmarks.racing import Bench
 from tests.support import plain
@@ -36,34 +38,44 @@ def same(ours, theirs):
 
 
 def page_counts(copies=1):
-    counts = json.loads(corpora.page_counts().read_text())
+    counts = json.loads(corpora.page_word_counts().read_text())
     return counts_are({word: count * copies for word, count in counts.items()})
+
+
+def page_rivals(urls):
+    return {
+        "amr": [*AMR, "wordcount", "-i", urls],
+        "amr, library": [*WORDS, "amr_pages", urls],
+        "pool script, turbohtml": [*WORDS, "turbohtml_script", urls],
+        "pool script, lexbor": [*WORDS, "tuned_script", urls],
+        "dask.bag": [*WORDS, "dask_pages", urls],
+    }
+
+
+def web(bench):
+    """Saved pages from the open web, each fetched as often as makes some 350 MB."""
+    if not bench.saved_pages:
+        bench.note("no open-web pages: pass --pages FOLDER")
+        return
+    files = sorted(path for path in bench.saved_pages.rglob("*") if path.is_file())
+    size = sum(path.stat().st_size for path in files)
+    copies, counts = max(1, round(350e6 / size)), Counter()
+    for path in files:
+        counts.update(
+            plain.words(plain.page_text(html_to_unicode(None, path.read_bytes())[1])) * copies
+        )
+    with corpora.served(bench.folder, bench.saved_pages) as origin:
+        urls = corpora.url_list(bench.folder, origin, copies, files, bench.saved_pages)
+        work = f"{len(files) * copies:,} open-web pages, {size * copies / 1e6:.0f} MB"
+        bench.race(work, page_rivals(urls), counts_are(counts))
 
 
 def pages(bench):
     with corpora.served(bench.folder) as origin:
         urls = corpora.url_list(bench.folder, origin)
-        rivals = {
-            "amr": [*AMR, "wordcount", "-i", urls],
-            "amr, library": [*WORDS, "amr_pages", urls],
-            "hand-tuned script": [*WORDS, "tuned_script", urls],
-            "dask.bag": [*WORDS, "dask_pages", urls],
-            "Scrapy": [*WORDS, "scrapy_pages", urls],
-        }
+        rivals = page_rivals(urls) | {"Scrapy": [*WORDS, "scrapy_pages", urls]}
         megabytes = sum(page.stat().st_size for page in corpora.pages()) / 1e6
-        bench.race(f"10,000 pages, {megabytes:.0f} MB", rivals, page_counts())
-
-
-def sloppy(bench):
-    for flaw, work in ("slips", "are not well nested"), ("formula", "need a tree"):
-        folder, urls = corpora.marred_pages(flaw), bench.folder / "urls"
-        with corpora.served(bench.folder, folder) as origin:
-            urls.write_text("".join(f"{origin}/{page.name}\n" for page in folder.iterdir()))
-            rivals = {
-                "amr": [*AMR, "wordcount", "-i", urls],
-                "hand-tuned script": [*WORDS, "tuned_script", urls],
-            }
-            bench.race(f"3,000 pages that {work}", rivals)
+        bench.race(f"10,000 documentation pages, {megabytes:.0f} MB", rivals, page_counts())
 
 
 def small(bench):
@@ -141,7 +153,7 @@ def variety(bench):
         wait_until(lambda: urls.exists() and urls.stat().st_size)
         rivals = {
             "amr": [*AMR, "wordcount", "-i", urls],
-            "hand-tuned script": [*WORDS, "tuned_script", urls, 100],
+            "pool script, lexbor": [*WORDS, "tuned_script", urls, 100],
         }
         bench.race(
             "200 hosts of 100 ms, 100 at a time",
@@ -296,7 +308,7 @@ def checkpoints(bench):
         bench.race("10,000 pages, 1% changed", rivals, page_counts(), change_one_in_a_hundred)
 
 
-SECTIONS = [pages, sloppy, small, text, scale, variety, records, coroutines, operators, spill]
+SECTIONS = [web, pages, small, text, scale, variety, records, coroutines, operators, spill]
 SECTIONS += [embedding, soak, index, streaming, cluster, checkpoints]
 
 
@@ -305,6 +317,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=" ".join(names))
     parser.add_argument("--rounds", type=int, default=3, help="timed runs, after one to warm up")
+    parser.add_argument("--pages", type=Path, metavar="FOLDER", help="saved pages, for `web`")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(names):
         parser.error(f"no such section: {', '.join(unknown)}")
@@ -313,7 +326,13 @@ def main():
     for section in SECTIONS:
         if section.__name__ in (arguments.sections or names):
             with tempfile.TemporaryDirectory() as folder:
-                section(Bench(Path(folder), arguments.rounds))
+                section(
+                    Bench(
+                        Path(folder),
+                        arguments.rounds,
+                        arguments.pages and arguments.pages.absolute(),
+                    )
+                )
 
 
 main()

@@ -57,21 +57,11 @@ def pages():
 
 
 @cached
-def page_counts(path):
+def page_word_counts(path):
     counts = Counter()
     for page in pages():
         counts.update(plain.words(plain.page_text(page.read_text(errors="replace"))))
     path.write_text(json.dumps(counts))
-
-
-@cached
-def marred_pages(path, flaw):
-    """With slips of the usual kinds; or with a formula, so that amr has to build their trees."""
-    path.mkdir()
-    for number, page in enumerate(pages()[:3000]):
-        sloppy = page.read_bytes().replace(b"</li>", b"").replace(b"</p>", b"") + b"</div>"
-        formula = page.read_bytes() + b"<math></math>"
-        (path / f"{number}.html").write_bytes(sloppy if flaw == "slips" else formula)
 
 
 @cached
@@ -92,13 +82,15 @@ def text(path, language, megabytes):
 
 
 @cached
-def prose_counts(path, language):
+def prose_word_counts(path, language):
     path.write_text(json.dumps(Counter(plain.words(prose(language).read_text()))))
 
 
 def text_counts(language, file):
     copies = file.stat().st_size // prose(language).stat().st_size
-    return {word: n * copies for word, n in json.loads(prose_counts(language).read_text()).items()}
+    return {
+        word: n * copies for word, n in json.loads(prose_word_counts(language).read_text()).items()
+    }
 
 
 @cached
@@ -196,8 +188,9 @@ def served(folder, root=None):
         yield f"http://127.0.0.1:{port}"
 
 
-def url_list(folder, origin, copies=1):
-    urls = [f"{origin}/{quote(str(page.relative_to(docs())))}" for page in pages()] * copies
+def url_list(folder, origin, copies=1, files=None, root=None):
+    paths = (page.relative_to(root or docs()) for page in files or pages())
+    urls = [f"{origin}/{quote(str(path))}" for path in paths] * copies
     (path := folder / f"urls-{copies}").write_text(
         "".join(f"{u}?{n}\n" for n, u in enumerate(urls))
     )

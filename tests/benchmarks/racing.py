@@ -18,6 +18,7 @@ _PATIENCE = 10  # seconds; a program that takes longer is timed once
 class Bench:
     folder: Path
     rounds: int
+    saved_pages: Path | None
 
     def race(self, work, rivals, check=None, before=lambda: None):
         """The first rival is amr. `check` is given each of amr's outputs, and the last rival's."""

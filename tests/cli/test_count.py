@@ -2,8 +2,6 @@ import json
 
 import pytest
 
-from amr.errors import InputError
-from amr.formats import fields
 from tests.support.helpers import cli
 
 RECORDS = [{"k": "b", "n": 1}, {"k": "é", "n": 2.5}, {"k": "b", "n": 3}]
@@ -96,37 +94,13 @@ def test_csv_output_cannot_become_a_formula():
 
 
 @pytest.mark.parametrize(
-    ("text", "delimiter", "number"),
-    [
-        ("1,234", ",", "1234"),
-        ("1.234", ",", "1.234"),
-        ("1,234,567.5", "\t", "1234567.5"),
-        ("1.234,5", ";", "1234.5"),
-        ("1 234,5", ";", "1234.5"),
-        ("0,125", ";", "0.125"),
-        ("-1e3", None, "-1000"),
-    ],
-)
-def test_numbers_as_spreadsheets_write_them(text, delimiter, number):
-    assert str(fields.as_number(fields.amount(text, delimiter))) == number
-
-
-@pytest.mark.parametrize(
-    ("value", "delimiter"), [("1.234", ";"), ("1,234", "\t"), (True, None), ("nan", ",")]
-)
-def test_ambiguous_numbers_are_refused(value, delimiter):
-    with pytest.raises(InputError, match="cannot sum"):
-        fields.amount(value, delimiter)
-
-
-@pytest.mark.parametrize(
     ("data", "rows"),
     [
         ("k\tn\nA\t1.200\nA\t2,5\n", "A\t1202.5\n"),
         ("k;n\nA;1.200\nA;2.5\n", "A\t3.7\n"),
         ('n, k\n1, "A"\n2,A \n', "A\t3\n"),
         ("k,n\nA,1\n\ufeffk,n\nA,3\n", "A\t4\n"),
-        ("Sales,Jan\nk,n,2024,2025,x,x\nA,1,2,3,4,5\n", "A\t1\n"),
+        ("Sales\nk,n,2024,2025,x,x\nA,1,2,3,4,5\n", "A\t1\n"),
     ],
 )
 def test_tables_as_people_write_them(data, rows):

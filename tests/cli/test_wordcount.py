@@ -126,3 +126,10 @@ def test_the_output_is_never_an_input(tmp_path):
     for _ in range(2):
         cli("wordcount", ".", "-o", "out.tsv", cwd=tmp_path)
         assert (tmp_path / "out.tsv").read_text() == "word\t1\n"
+
+
+def test_stop_lists_add_up(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    done = cli("wordcount", "--stopwords", "a", "--stopwords", "b", stdin=b"a b c", cwd=tmp_path)
+    assert done.out == "c\t1\n"

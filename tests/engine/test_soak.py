@@ -2,7 +2,7 @@ from tests.support.soak import soak
 
 
 async def test_every_finished_job_is_exact_and_nothing_piles_up(monkeypatch, scratch):
-    monkeypatch.setattr("amr.backoff._FIRST", 0.005)
+    monkeypatch.setattr("amr.common.retry._FIRST", 0.005)
     endings, gauges = await soak(jobs=250, at_once=25, kill_every=0.3)
     assert endings["exact"] + endings["cancelled"] == 250
     assert min(endings["exact"], endings["cancelled"], endings["workers killed"]) > 0

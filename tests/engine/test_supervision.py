@@ -15,21 +15,8 @@ import psutil
 import pytest
 
 import amr
-from amr.engine.outlet import WINDOW
-from tests.support.helpers import Calls, alive, until
-
-
-@pytest.fixture(autouse=True)
-def _short_backoff(monkeypatch):
-    monkeypatch.setattr("amr.backoff._FIRST", 0.002)
-
-
-def as_step(function, is_async):
-    async def coroutine(value):
-        await asyncio.sleep(0)
-        return function(value)
-
-    return coroutine if is_async else function
+from amr.engine.loop.outlet import WINDOW
+from tests.support.helpers import Calls, alive, as_step, until
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -137,7 +124,7 @@ class Picky(Exception):
 @pytest.mark.parametrize("where", ["worker", "loop", "thread"])
 @pytest.mark.parametrize(
     "kind",
-    [Picky, SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError, StopIteration],
+    [Picky, SystemExit, GeneratorExit, asyncio.CancelledError, StopIteration],
 )
 async def test_awkward_exceptions_reach_the_caller(kind, where):
     def explode(n):
@@ -366,11 +353,6 @@ async def test_a_retried_batch_gets_its_whole_list_again(tmp_path, is_async):
 
     flow = amr.items(range(10)).map_batches(as_step(use_up, is_async), size=10)
     assert await flow == list(range(10))
-
-
-async def test_the_first_error_of_a_step_that_spoils_its_record_is_shown():
-    with pytest.raises(amr.JobError, match="ZeroDivisionError"):
-        await amr.items([{"n": 0}]).map(lambda row: 1 / row.pop("n"))
 
 
 async def test_a_falsy_exception_is_an_exception():

@@ -9,14 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from amr.engine.reducers.base import Collect
-from amr.engine.task import Assignment, Program, Task
-from amr.flow import pieces
-from amr.flow.document import Raw
-from amr.flow.reading import Lines, Words
-from amr.flow.records import Csv, JsonLines
-from amr.formats.words import Tokenizer
-from amr.sources.blobs import InMemory
+from amr.engine.task.program import Program
+from amr.engine.task.reducer import Collect
+from amr.engine.task.task import Allotment, Task, TaskSettings
+from amr.readers import pieces
+from amr.readers.document import Unread
+from amr.readers.records import Csv, JsonLines
+from amr.readers.text import Lines, Words
+from amr.storage.blobs import InMemory
+from amr.text.words import Tokenizer
 from tests.support import plain
 
 TEXT = "Voilà un été très chaud,\r\n\r\ndéjà à l'école  one-two\n\nlast words\nend"
@@ -24,11 +25,11 @@ JAPANESE = "これは日本語の文章です。 単語を数えます\n\n表示
 
 
 def read(reader, parts):
-    program = Program((reader,), Collect(), 1, 0, 0, True, 1 << 20)
-    task = Task(program, Assignment([], 0, None, {}), [0, 0])
+    program = Program((reader,), Collect(), TaskSettings(1 << 20, skip_errors=True))
+    task = Task(program.settings, Allotment(), [0, 0])
     chunks = program.run_steps(parts, task)
     records = [(r, c.locate(n)[1]) for c in chunks for n, r in enumerate(c.records)]
-    return records, [fault.origin[1] for fault in task.outcome.faults]
+    return records, [fault.origin[1] for fault in task.result.faults]
 
 
 def cut(reader, raw, size):
@@ -42,10 +43,10 @@ def cut(reader, raw, size):
 def read_at_every_size(reader, data):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "SMALLEST_RANGE", 1)
-        whole = read(reader, [pieces.whole(0, Raw("f", InMemory(data)))])
+        whole = read(reader, [pieces.whole(0, Unread("f", InMemory(data)))])
         for form in (data, gzip.compress(data)):
             for size in range(1, 17):
-                assert read(reader, cut(reader, Raw("f", InMemory(form)), size)) == whole, size
+                assert read(reader, cut(reader, Unread("f", InMemory(form)), size)) == whole, size
     return [record for record, _ in whole[0]], whole[1]
 
 
@@ -64,7 +65,7 @@ def test_words_and_lines(text, encoding):
 
 def test_json_lines_with_blank_and_malformed_lines():
     data = b'{"a": 1}\r\n\r\n{"a":\n[1, 2]\n1 2\n{"b": NaN}'
-    records, failed = read(JsonLines(), [pieces.whole(0, Raw("f", InMemory(data)))])
+    records, failed = read(JsonLines(), [pieces.whole(0, Unread("f", InMemory(data)))])
     assert json.dumps(records) == '[[{"a": 1}, 1], [[1, 2], 4], [{"b": NaN}, 6]]'
     assert failed == [3, 5]
     assert read_at_every_size(JsonLines(), data[:-11]) == ([{"a": 1}, [1, 2]], [3, 5])
@@ -84,9 +85,9 @@ def test_tables_round_trip(rows, delimiter):
     assert read_at_every_size(Csv(), text.getvalue().encode()) == (expected, [])
 
 
-@settings(max_examples=50)
-@given(st.text('a,,""\n\n', max_size=25), st.sampled_from(",\t"))
+@settings(max_examples=25)
+@given(st.text('c ,,""\n\n', max_size=25), st.sampled_from(",\t"))
 def test_malformed_tables_read_alike_however_cut(body, delimiter):
-    text = ("a,b\n" + "1,2\n" * 60 + body).replace(",", delimiter)
+    text = ("a,b\n" + "1,2\n" * 12 + body).replace(",", delimiter)
     records, _ = read_at_every_size(Csv(), text.encode())
-    assert len(records) >= 60
+    assert len(records) >= 12

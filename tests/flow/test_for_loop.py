@@ -1,16 +1,21 @@
 """Random flows, settings and failures, against a sequential interpreter."""
 
 import asyncio
+import datetime as dt
 import functools
+import inspect
 import operator
 import os
 import random
 from collections import Counter
+from decimal import Decimal
+from fractions import Fraction
+from zoneinfo import ZoneInfo
 
 import pytest
 
 import amr
-from amr.engine import inbox
+from amr.engine.loop import inbox
 from tests.support.helpers import Calls
 
 
@@ -19,6 +24,20 @@ def by_key(pairs):
     for key, value in pairs:
         groups.setdefault(key, []).append(value)
     return groups
+
+
+def drained(row):
+    letters = row.pop("letters")
+    return "".join(letters.pop(0) for _ in range(len(letters)))
+
+
+def awkward_key(value):
+    """Equal keys of several types, and times in an hour that comes twice."""
+    total = sum(map(ord, value))
+    hour = dt.datetime(
+        2025, 11, 2, total % 3, tzinfo=ZoneInfo("America/New_York"), fold=len(value) % 2
+    )
+    return hour if total % 2 else [int, float, Decimal, Fraction][len(value) % 4](total % 5)
 
 
 def flaky(function, chance, calls):
@@ -58,7 +77,7 @@ def grow(flow, values, chance, calls):
         return pairs.map(show).sort(), sorted(map(show, expected))
 
     pairs, groups = flow.map(wrap(pair)), by_key(map(pair, values))
-    match chance.choice(range(14)):
+    match chance.choice(range(19)):
         case 0:
             return flow.map(wrap(lambda v: v[::-1])), [v[::-1] for v in values]
         case 1:
@@ -96,21 +115,53 @@ def grow(flow, values, chance, calls):
             }
             expected = ((k, v) for k, v in joined.items() if v)
             return settle(pairs.join(amr.items(right)).group_by_key(), expected)
+        case 13:  # it uses up its argument, and then may fail
+            spelled = flow.map(lambda v: {"letters": list(v)})
+            fail = wrap(str)
+            if inspect.iscoroutinefunction(fail):
+
+                async def use_up(row):
+                    return await fail(drained(row))
+
+                return spelled.map(use_up), values
+            if chance.random() < 0.5:
+                return spelled.map_batches(lambda b: list(map(fail, [*map(drained, b)])), 3), values
+            return spelled.map(lambda row: fail(drained(row))), values
+        case 14:  # one buffer for every record
+
+            def prefixes(value):
+                row = {"letters": []}
+                for letter in value[:3]:
+                    row["letters"].append(letter)
+                    yield len(value), row
+
+            joined = flow.flat_map(prefixes).map(lambda pair: drained(pair[1]))
+            return joined, [v[:n] for v in values for n in range(1, min(len(v), 3) + 1)]
+        case 15:
+            by_equal_keys = flow.map(lambda v: (awkward_key(v), v[:3])).group_by_key()
+            expected = by_key((awkward_key(v), v[:3]) for v in values).values()
+            return by_equal_keys.map(lambda g: "".join(g[1])).sort(), sorted(map("".join, expected))
+        case 16:  # by subsets, in which few keys compare
+            return flow.sort(frozenset).sort(), sorted(values)
+        case 17:
+            lists = flow.map(lambda v: (len(v) % 2, v)).join(amr.items([(0, ["+"]), (1, ["+"])]))
+            joined = lists.map(lambda row: row[1][1].append(row[1][0]) or "".join(row[1][1]))
+            return joined.sort(), sorted("+" + v for v in values)
         case _:
             reduced = amr.map_reduce(flow, wrap(lambda v: [pair(v)]), lambda k, v: "|".join(v))
             return settle(reduced, ((k, "|".join(v)) for k, v in groups.items()))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(48))
 async def test_a_random_flow_gives_the_for_loops_answer(seed, tmp_path, scratch, monkeypatch):
     chance, calls = random.Random(seed), Calls(tmp_path)
+    sizes = random.Random(seed)
     largest = chance.choice([300, 3000, 1 << 20])
 
-    def any_size(pace, *observed, **more):
-        pace.weight = random.randint(1, largest)
+    def any_size(sizer, *observed, **more):
+        sizer.weight = sizes.randint(1, largest)
 
-    monkeypatch.setattr(inbox.Pace, "observe", any_size)
-    monkeypatch.setattr("amr.backoff._FIRST", 0.001)
+    monkeypatch.setattr(inbox.BatchSizer, "observe", any_size)
     values = [str(chance.randrange(700)) for _ in range(chance.choice([0, 1, 30, 400, 900]))]
     flow = amr.items(values)
     for _ in range(chance.randint(1, 4)):

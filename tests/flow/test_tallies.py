@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 import amr
-from amr.flow import tallies
-from amr.formats.tally import Tally
+from amr.common.packed import Tally
+from amr.counting import reducers
 from tests.support import plain
 from tests.support.helpers import cli
 
@@ -31,9 +31,9 @@ def most_common(texts, ngram, split=plain.words):
 @pytest.mark.parametrize("seed", range(9))
 def test_counts_come_ranked_within_any_memory(seed, monkeypatch):
     chance, ngram = random.Random(seed), seed % 3 + 1
-    monkeypatch.setattr("amr.formats._WORTH_NUMPY", chance.choice([0, 1 << 17]))
-    monkeypatch.setattr("amr.formats.words._SLICE", chance.choice([99, 1 << 20]))
-    monkeypatch.setattr(tallies._SortTallies, "page_weight", chance.choice([9999, 1 << 20]))
+    monkeypatch.setattr("amr.arrays._WORTH_NUMPY", chance.choice([0, 1 << 17]))
+    monkeypatch.setattr("amr.text.words._SLICE", chance.choice([99, 1 << 20]))
+    monkeypatch.setattr(reducers._SortTallies, "page_weight", chance.choice([9999, 1 << 20]))
     texts = [prose(chance) for _ in range(3)]
     options = {"workers": 2 * (seed > 6), "memory": chance.choice(["256KiB", "2MiB", "1GiB"])}
     counts, expected = amr.items(texts).words(ngram=ngram).frequencies(), most_common(texts, ngram)
@@ -45,7 +45,7 @@ def test_later_steps_see_plain_pairs():
     counts = amr.items(["b a b", "c b"]).words().frequencies()
     assert amr.run(counts.filter(lambda pair: pair[1] < 2).sort()) == [("a", 1), ("c", 1)]
     assert amr.run(counts.join(amr.items([("b", "x")]))) == [("b", (3, "x"))]
-    assert amr.run(counts.map_batches(lambda pairs: [type(pairs)])) == [list]
+    assert set(amr.run(counts.map_batches(lambda pairs: [type(pairs)]))) == {list}
     with pytest.raises(amr.JobError, match="input 'b': ZeroDivisionError"):
         amr.run(counts.map(lambda pair: 1 / (pair[1] - 3)))
 

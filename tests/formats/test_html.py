@@ -3,9 +3,7 @@ import random
 import pytest
 
 import amr
-from amr.errors import InputError
 from amr.formats.html import page_text
-from amr.formats.tidy_html import tidy_texts
 from tests.support import plain
 
 ELEMENTS = (  # noqa: SIM905
@@ -29,7 +27,7 @@ ODDITIES = [
 
 
 def soup(chance, depth, slips, names, parent=""):
-    """Partly well nested, so that many pages are tidy or one slip away from it."""
+    """Partly well nested, as real pages are."""
     pieces = []
     for _ in range(chance.randint(0, 3)):
         roll = chance.random()
@@ -53,72 +51,45 @@ def any_soup(chance):
     return page + soup(chance, 2, 0, names) * chance.randrange(2)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_both_readers_give_the_plain_words_of_tag_soup(seed):
+@pytest.mark.parametrize("seed", range(4))
+def test_tag_soup_has_the_words_and_phrases_of_another_parser(seed):
     chance = random.Random(seed)
-    pages = [any_soup(chance) for _ in range(2000)]
-    texts = [
-        t for n in range(0, 2000, 50) for t in tidy_texts([p.encode() for p in pages[n : n + 50]])
-    ]
-    assert sum(text is not None for text in texts) > 700
-    for page, tidy in zip(pages, texts, strict=True):
+    for page in (any_soup(chance) for _ in range(1500)):
         expected = plain.page_text(page)
-        for text in [page_text(page)] + ([] if tidy is None else [tidy.decode()]):
-            assert text.split() == expected.split(), page
-            assert amr.words(text, ngram=2) == amr.words(expected, ngram=2), page
+        assert page_text(page, paragraphs=False).split() == expected.split(), page
+        assert amr.words(page_text(page), ngram=2) == plain.ngrams(expected, 2), page
+
+
+def test_what_ends_a_word_and_what_a_paragraph():
+    page = (
+        "<title>T</title><p>un<b>break</b><!---->able<br>next<a>link</a><script>no</script><li>last"
+    )
+    assert page_text(page).split() == ["T", "unbreakable", "next", "link", "last"]
+    assert amr.words(page_text(page), ngram=2) == ["unbreakable next", "next link"]
 
 
 @pytest.mark.parametrize(
-    "page",
+    ("name", "kind", "words"),
     [
-        "<ul><li>a<li>b</ul> <p>c<p>d</div> e",
-        "<table><tr><td><font>a<td>b<!-- c --></table>d",
-        "<select><option>a<option>b</select><b>c<i>d</b>e</i>",
-        "<svg><title>a</title><style>b</style><path/></svg><x-y>c<span>d</span></x-y>e",
+        ("a.xhtml", "", ["one", "two"]),
+        ("a", "application/xhtml+xml", ["one", "two"]),
+        ("a.html", "", ["one"]),
+        ("a.xhtml", "text/html", ["one"]),
     ],
 )
-def test_common_slips_need_no_tree(page):
-    assert tidy_texts([page.encode()])[0].decode().split() == plain.page_text(page).split()
+def test_only_xhtml_has_self_closed_scripts(name, kind, words):
+    page = amr.Document(name, '<p>one<script src="a/b>c.js" /><br/>two', kind)
+    assert page.text.split() == words
 
 
 @pytest.mark.parametrize(
-    "page",
+    ("page", "count"),
     [
-        "<a href=x><svg class=icon/>foo</a>bar",
-        "<title>a</title></head>\n\n<head><title>b</title>c",
-        "<p><b></p><form>x</form>y</b>z",
-        "<b><label>x</b>y</label>",
-        "<table><!---->a<td>b</table>",
-        "a</div>b",
+        ("<div>" * 200_000 + "word", 1),
+        ("<table>" + "<tr><td><font>word" * 20_000, 20_000),
+        ("".join(f"<p><font color={n}>word</p>" for n in range(4000)), 4000),
     ],
+    ids=["deep", "long table", "unclosed fonts"],
 )
-def test_slips_that_move_a_word_or_its_end_need_a_tree(page):
-    assert tidy_texts([page.encode()]) == [None]
-
-
-def test_arbitrary_bytes_never_break_the_tidy_reader():
-    chance = random.Random(0)
-    alphabet = [bytes([b]) for b in b"<<>>/'\"= &;ab!-\xc3\xa9\xff"] + [b"<b>", b"</b>"]
-    for _ in range(300):
-        pages = [b"".join(chance.choices(alphabet, k=chance.randint(0, 12))) for _ in range(20)]
-        for page, text in zip(pages, tidy_texts(pages), strict=True):
-            if text is not None:
-                expected = plain.page_text(page.decode(errors="replace"))
-                assert text.decode(errors="replace").split() == expected.split(), page
-
-
-def test_inline_elements_do_not_end_a_word():
-    page = "<title>T</title><p>un<b>break</b>able<br>next<script>no</script></p><p>last"
-    assert page_text(page).split() == ["T", "unbreakable", "next", "last"]
-
-
-@pytest.mark.parametrize("opening", ["<div>", "<b></i>", "<ul><li>"])
-def test_absurd_nesting_is_refused(opening):
-    page = opening * 200_000
-    assert tidy_texts([page.encode()]) == [None]
-    with pytest.raises(InputError, match="nested"):
-        page_text(page)
-
-
-def test_a_long_flat_page_is_not_refused():
-    assert len(page_text("<p>a <b>b</b>" * 30_000).split()) == 60_000
+def test_large_and_deep_pages_are_read(page, count):
+    assert page_text(page).split() == ["word"] * count

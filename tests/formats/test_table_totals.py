@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import amr
-from amr.flow.grouping import Grouping
-from amr.flow.tallies import SumTallies
-from amr.formats import fields
-from amr.formats.table_totals import TableTotals
+from amr.counting import field_values
+from amr.counting.fields import FieldTotals
+from amr.counting.reducers import SumTallies
+from amr.counting.table_totals import TableTotals
 
 KEYS = ["a", "b", "é", "", " a ", '"a"', '"a,;b"', '""', "long key " * 3, '" b"', "\xa0", "a\tb"]
 AMOUNTS = ["1", "-20", "", "0.5", "-3.25", '"7"', "007", "9" * 17]
-ODD = ['a"b', '"a""b"', '"a\nb"', '"', "\r", "k", "n", "1.", "-", ".5", "1,5", "1.234", "x" * 70]
+ODD = ['a"b', '"a""b"', '"a\nb"', '"', "\r", "k", "1.", "-", ".5", "1,5", "1.234", "x" * 70]
 
 
 def table(chance):
@@ -32,11 +32,11 @@ def table(chance):
 async def test_bulk_and_plain_totals_agree(monkeypatch):
     chance, add, taken = random.Random(0), TableTotals.add, []
     monkeypatch.setattr(TableTotals, "add", lambda *a: taken.append(add(*a)) or taken[-1])
-    monkeypatch.setattr("amr.flow.records._TABLE_SLICE", 20)
-    monkeypatch.setattr("amr.flow.grouping._SLICE", 60)
+    monkeypatch.setattr("amr.readers.records._TABLE_SLICE", 20)
+    monkeypatch.setattr("amr.counting.fields._SLICE", 60)
     async with amr.Runtime(workers=0) as runtime:
         for _ in range(80):
-            grouping = Grouping(
+            grouping = FieldTotals(
                 *chance.choice([[("k",)], [("n", "k")], [("j",), "n"], [("k", "j"), "n"]])
             )
             document = amr.Document("t.csv", text := table(chance))
@@ -44,7 +44,7 @@ async def test_bulk_and_plain_totals_agree(monkeypatch):
             results = []
             for worth_numpy in (0, 1 << 60):
                 with pytest.MonkeyPatch.context() as patch:
-                    patch.setattr("amr.formats._WORTH_NUMPY", worth_numpy)
+                    patch.setattr("amr.arrays._WORTH_NUMPY", worth_numpy)
                     totals = await runtime.run(flow, on_error="skip")
                 results.append((list(totals.items()), list(map(str, totals.report.failures))))
             assert results[0] == results[1], text
@@ -53,6 +53,6 @@ async def test_bulk_and_plain_totals_agree(monkeypatch):
 
 @given(st.lists(st.tuples(*[st.text("\0\t\n\v\f\r a+", max_size=3)] * 2), min_size=1))
 def test_lines_of_keys_sort_as_the_keys_do(rows):
-    lines = fields.key_lines(list(zip(*rows, strict=True)))
-    assert [tuple(fields.keys_in(line)) for line in sorted(lines)] == sorted(rows)
+    lines = field_values.key_lines(list(zip(*rows, strict=True)))
+    assert [tuple(field_values.keys_in(line)) for line in sorted(lines)] == sorted(rows)
     assert "\n" not in "".join(lines)

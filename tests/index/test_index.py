@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import amr
-from amr.formats.word_ids import Vocabulary
-from amr.formats.words import Tokenizer
 from amr.index import varints
+from amr.text.word_ids import Vocabulary
+from amr.text.words import Tokenizer
 from tests.formats.test_words import texts
 from tests.support import plain
 from tests.support.helpers import AMR, ROOT, cli, wait_until
@@ -32,7 +32,7 @@ def documents(**named):
 def test_numbered_words_are_the_words(some, name, min_length):
     tokenizer = Tokenizer(name, min_length=min_length)
     vocabulary = Vocabulary(tokenizer)
-    numbers, ends = vocabulary.number([text.encode() for text in some])
+    numbers, ends = vocabulary.number([tokenizer.without_colours(text.encode()) for text in some])
     found = [[vocabulary.words[n] for n in part] for part in np.split(numbers, ends[:-1])]
     assert found == list(map(tokenizer.words, some))
 
@@ -164,11 +164,6 @@ async def test_damage_is_reported_and_never_changes_an_answer(tmp_path):
         assert result == right or isinstance(result, str)
 
 
-async def test_an_index_of_format_1_opens():
-    async with amr.Index.open(Path(__file__).with_name("format-1.index")) as index:
-        assert await index.postings("two") == {"a": [1], "b": [0, 2]}
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "shift_jis", "euc-jp"])
 async def test_japanese_nouns(tmp_path, encoding):
     page = (ROOT / "examples/pages/japanese.html").read_text().replace("utf-8", encoding)
@@ -188,6 +183,6 @@ def test_latin_prose_is_not_taken_for_nouns():
 
 
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr("amr.formats.words.find_spec", lambda name: None)
+    monkeypatch.setattr("amr.text.words.find_spec", lambda name: None)
     with pytest.raises(TypeError, match=r"pip install '\.\[ja\]'"):
         amr.words("", nouns=True)

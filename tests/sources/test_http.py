@@ -14,17 +14,14 @@ import brotli
 import pytest
 
 import amr
-from amr.sources import compression, http_rules
-from amr.sources.addresses import is_public, redact
+from amr.storage import compression
+from amr.storage.http import rules
+from amr.storage.http.addresses import is_public
+from amr.storage.http.redaction import redact
 from tests.support.helpers import output_of, script
 from tests.support.server import Server, endless, reply
 
 zstd = import_module(compression.MODULES["zst"])
-
-
-@pytest.fixture(autouse=True)
-def _short_backoff(monkeypatch):
-    monkeypatch.setattr("amr.backoff._FIRST", 0.002)
 
 
 async def count(urls, source=(), **options):
@@ -133,7 +130,7 @@ async def test_retry_after_pauses_that_host_alone(server, other_server):
     ],
 )
 def test_retry_after_values(header, seconds):
-    assert http_rules.retry_after(header, now=10) == seconds
+    assert rules.retry_after(header, now=10) == seconds
 
 
 async def test_queueing_is_not_counted_as_timeout(server):
@@ -225,7 +222,7 @@ async def test_a_redirect_from_public_to_private_is_refused(
     server, other_server, monkeypatch, allow_private
 ):
     verdicts = iter([True])
-    monkeypatch.setattr("amr.sources.hosts.is_public", lambda address: next(verdicts, False))
+    monkeypatch.setattr("amr.storage.http.hosts.is_public", lambda address: next(verdicts, False))
     url = server.page("/", reply(status=302, Location=other_server.page("/", "secret")))
     (error,) = errors(await count(url, allow_private=allow_private))
     assert "public address" in error
@@ -266,7 +263,6 @@ async def test_hostile_responses_end_in_named_failures(server):
     assert Counter(error[:16] for error in errors(counts)) == {
         "larger than 8MiB": 4,
         "no complete answ": 1,
-        "HTML is nested m": 1,
     }
 
 

@@ -1,4 +1,5 @@
 import gzip
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +7,9 @@ import boto3
 import pytest
 
 import amr
+from amr.storage.s3 import upload
 from tests.support.helpers import cli
+from tests.support.server import reply
 from tests.support.services import free_port, running
 
 
@@ -74,3 +77,73 @@ def test_outputs_and_checkpoints(s3, tmp_path):
     assert (get(s3, "out/part-00000"), get(s3, "out/_SUCCESS")) == (b"c a c\t\n", b"")
     assert amr_run("index s3://bucket/in -o s3://bucket/index").returncode == 0
     assert "not an amr index" in amr_run("index s3://bucket/in -o s3://bucket/counts.csv").err
+
+
+@pytest.mark.parametrize(
+    ("objects", "pattern", "found"),
+    [
+        (
+            {"d/": "", "d/e/": "", "d/a": "1", "d/empty": "", "d/f/": "", "d/f/b": "2"},
+            "d/",
+            "d/a d/empty d/f/b",
+        ),
+        ({"run[1]/a": "1", "run1/a": "2"}, "run[1]/", "run[1]/a"),
+        ({"run1/a": "2"}, "run[1]/", "run1/a"),
+        ({"d": "", "d/a": "1"}, "d", "d/a"),
+        ({"d": ""}, "d", "d"),
+        ({"d/a.txt": "1", "d//b.log": "2", "d/e/": ""}, "d/*.txt", "d/a.txt"),
+        ({"d/a": "1", "d//b": "2", "d/e/": ""}, "d", "d/a !d//b"),
+    ],
+)
+def test_what_a_location_names(s3, objects, pattern, found):
+    top = os.urandom(4).hex()
+    for key, data in objects.items():
+        put(s3, f"{top}/{key}", data)
+    documents = amr.run(amr.files(f"s3://bucket/{top}/{pattern}"), on_error="skip")
+    names = [d.location for d in documents] + [f"!{f.input}" for f in documents.report.failures]
+    assert " ".join(names).replace(f"s3://bucket/{top}/", "") == found
+
+
+def test_another_region_and_a_policy_for_one_prefix(s3, server, monkeypatch):
+    listing = (
+        "<ListBucketResult><Contents><Key>logs/a</Key><Size>2</Size><ETag>e</ETag>"
+        "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents></ListBucketResult>"
+    )
+
+    def answer(handler):
+        date = "Thu, 01 Jan 2026 00:00:00 GMT"
+        if "/eu-west-1/" not in handler.headers["Authorization"]:
+            reply(status=301, x_amz_bucket_region="eu-west-1")(handler)
+        elif handler.command == "HEAD":
+            reply(status=403, x_amz_bucket_region="eu-west-1")(handler)
+        elif "list-type" in handler.path:
+            reply(listing)(handler)
+        else:
+            reply("ok", 206, Content_Range="bytes 0-1/2", ETag="e", Last_Modified=date)(handler)
+
+    for method in ("do_GET", "do_HEAD"):
+        monkeypatch.setattr(server.RequestHandlerClass, method, answer, raising=False)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.origin)
+    assert amr.run(amr.files("s3://far/logs").lines()) == ["ok"]
+
+
+def test_a_failed_upload_leaves_no_parts(s3, server, monkeypatch, tmp_path):
+    methods = []
+
+    def answer(handler):
+        methods.append(handler.command)
+        handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+        started = (
+            "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+        )
+        {"POST": reply(started), "PUT": reply(status=403), "DELETE": reply()}[handler.command](
+            handler
+        )
+
+    for method in ("do_POST", "do_PUT", "do_DELETE"):
+        monkeypatch.setattr(server.RequestHandlerClass, method, answer, raising=False)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.origin)
+    (tmp_path / "large").write_bytes(bytes(20 << 20))
+    with pytest.raises(OSError, match="S3 request failed"):
+        upload(tmp_path / "large", "s3://bucket/large")
+    assert "DELETE" in methods

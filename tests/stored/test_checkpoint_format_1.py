@@ -61,6 +61,8 @@ REUSED = {
     "sort": PAIRS.sort(sum),
     "top": PAIRS.top(2),
     "reduce": amr.items(range(3)).reduce(operator.add),
+}
+REDONE = {  # what these yield has changed since
     "words": TEXT.words(min_length=2, stopwords=["one"]),
     "word counts": TEXT.words().frequencies(),
     "n-grams": TEXT.words(ngram=2).frequencies(),
@@ -101,15 +103,17 @@ def run(flow, **options):
     return job()
 
 
-@pytest.mark.parametrize("name", REUSED)
-async def test_stored_output_is_reused(name, folder):
-    result, report = await run(REUSED[name], checkpoint=folder, version="1")
-    fresh, fresh_report = await run(REUSED[name])
-    assert (result, report.counters) == (fresh, fresh_report.counters)
-    assert report.reused == report.total > 0
+@pytest.mark.parametrize("name", REUSED | REDONE)
+async def test_stored_output_is_reused_if_it_still_holds(name, folder):
+    flow = (REUSED | REDONE)[name]
+    fresh, fresh_report = await run(flow)
+    for is_reused in (name in REUSED, True):
+        result, report = await run(flow, checkpoint=folder, version="1")
+        assert (result, report.counters) == (fresh, fresh_report.counters)
+        assert (report.reused, report.total > 0) == (report.total * is_reused, True)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_command_line_reuses_stored_output(command, folder):
+def test_the_command_line_redoes_counts_and_indexes(command, folder):
     done = cli(*command.split(), "--checkpoint", folder, "-v")
-    assert (done.out, "1 from the checkpoint" in done.err) == (cli(*command.split()).out, True)
+    assert (done.out, "from the checkpoint" in done.err) == (cli(*command.split()).out, False)

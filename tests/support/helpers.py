@@ -47,6 +47,14 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
+def as_step(function, is_async):
+    async def coroutine(value):
+        await asyncio.sleep(0)
+        return function(value)
+
+    return coroutine if is_async else function
+
+
 def alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -9,6 +9,7 @@ import distributed
 import pytest
 
 import amr
+from amr.flow.runtime import host_of
 from amr.workers.cluster import Cluster
 from tests.support.helpers import cli, until
 from tests.support.server import reply
@@ -44,7 +45,7 @@ async def test_flows_give_the_same_results(address, tmp_path):
 
 
 async def test_workers_fetch_within_the_limit_and_the_guard(address, server, monkeypatch):
-    monkeypatch.setattr("amr.sources.http.Client.fetch", None)  # so not in this process
+    monkeypatch.setattr("amr.storage.http.client.Client.fetch", None)  # so not in this process
     urls = [server.page(f"/{n}", reply(status=503), reply("a", delay=0.002)) for n in range(20)]
     urls += [server.page(f"/more/{n}", reply("a", delay=0.002)) for n in range(300)]
     urls += [server.page("/large", "b " * 2_000_000), server.origin + "/nope"]
@@ -71,7 +72,7 @@ async def test_workers_ask_whether_stored_pages_changed(address, server, monkeyp
     async def shouted(words):
         return shout(words)
 
-    monkeypatch.setattr("amr.sources.http.Client.fetch", None)
+    monkeypatch.setattr("amr.storage.http.client.Client.fetch", None)
     async with amr.Runtime(cluster=address, allow_private=True) as runtime:
         for name, step in ("def", shout), ("async", shouted):
             answers = [[tagged(f"a{n}"), tagged(f"{'ab'[n % 5 == 2]}{n}")] for n in range(40)]
@@ -95,10 +96,12 @@ async def test_tasks_do_not_grow_as_maps_times_partitions(address, monkeypatch):
         return submit(cluster, owner, function, *arguments)
 
     monkeypatch.setattr(Cluster, "_submit", counting)
-    monkeypatch.setattr("amr.engine.inbox.Pace.observe", lambda *_, **__: None)  # an item a task
+    monkeypatch.setattr(
+        "amr.engine.loop.inbox.BatchSizer.observe", lambda *_, **__: None
+    )  # an item a task
     flow = amr.items(range(60)).flat_map(lambda n: [(key, n) for key in range(200)])
     async with amr.Runtime(cluster=address) as runtime:
-        runtime._resources.cluster.slots = 20
+        host_of(runtime).resources.executor.slots = 20
         assert await runtime.run(flow.group_by_key()) == {n: [*range(60)] for n in range(200)}
     assert submitted["call"] >= 60
     assert submitted["collect"] + submitted["some_of"] == 3 * (1 + 20)
@@ -180,3 +183,13 @@ def test_losing_a_worker_in_each_phase_leaves_the_result_exact(tmp_path):
         groups = amr.run(amr.map_reduce(range(3000), mapper, reducer), cluster=scheduler)
         assert Counter(worker.poll() for worker in workers) == {9: 2, None: 1}
     assert groups == {key: list(range(key, 3000, 7)) for key in range(7)}
+
+
+async def test_cancelling_one_job_spares_its_neighbour(address):
+    flow = amr.items([0.002] * 300).map(time.sleep).frequencies()
+    async with amr.Runtime(cluster=address) as runtime:
+        for done in (5, 150):
+            async with runtime.start(flow) as neighbour:
+                async with runtime.start((flow + flow).sort()) as cancelled:
+                    await until(lambda: cancelled.report.done > done)  # noqa: B023
+                assert await neighbour == {None: 300}

@@ -41,7 +41,7 @@ def test_a_tiny_built_in_job_starts_no_worker_and_loads_no_numpy(tmp_path, serve
     source = f"""
         import sys, psutil, amr
         from amr.flow import runtime
-        runtime.Nursery.move_in = None
+        runtime.Supervisor.acquire_folder = None
         flow = amr.urls({server.page("/", "a a")!r}).words().frequencies()
         print(amr.run(flow, allow_private=True), "numpy" in sys.modules)
     """
@@ -50,8 +50,8 @@ def test_a_tiny_built_in_job_starts_no_worker_and_loads_no_numpy(tmp_path, serve
 
 def test_idle_default_workers_exit(tmp_path, scratch):
     source = """
-        import os, time, psutil, amr, amr.workers.nursery
-        amr.workers.nursery.IDLE_SECONDS = 0.2
+        import os, time, psutil, amr, amr.workers.supervisor
+        amr.workers.supervisor.IDLE_SECONDS = 0.2
         amr.run(amr.items([1]).map(abs))
         while psutil.Process().children():
             time.sleep(0.05)

@@ -6,7 +6,7 @@ def test_a_message_that_dies_in_a_cycle_does_not_crash_the_collector(tmp_path):
     source = """
         import gc
         from array import array
-        from amr.engine.blocks import Block
+        from amr.engine.task.blocks import Block
         from amr.workers import protocol
 
         cycle = [Block(memoryview(bytearray(1 << 17)), array("q", [0, 1 << 17]))]

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from math import ceil, floor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 
 from amr.engine.checkpoints import plain_data
-from amr.engine.checkpoints.store import Row, Store
-from amr.engine.checkpoints.taping import Replay, load
-from amr.engine.context import log
-from amr.engine.order import Point, Span
-from amr.engine.parts import RECORD_WEIGHT, Part
-from amr.engine.task import Outcome, Tape
-from amr.errors import JobError, describe
-from amr.report import Report
+from amr.engine.checkpoints.recorder import Replay, load, record
+from amr.engine.checkpoints.store import Store
+from amr.engine.loop.context import Context
+from amr.engine.loop.failures import log
+from amr.engine.loop.journal import Journal, Journals, Replaying
+from amr.engine.loop.stage import Branch
+from amr.engine.task.order import Point, Span
+from amr.engine.task.parts import RECORD_WEIGHT, Part, Records
+from amr.engine.task.task import Recording, TaskResult
+from amr.errors import JobError
+from amr.report import describe
 
-if TYPE_CHECKING:
-    from amr.engine.intake import Intake
 
-
-class Facts(NamedTuple):
-    """About one stored part. Its span is given as fractions of its input."""
+class EntryInfo(NamedTuple):
+    """What is known of one stored part. Its span is given as fractions of its input."""
 
     version: Any
     start: Point
@@ -35,38 +35,48 @@ class Facts(NamedTuple):
     opens: bool
     closes: bool
     """Whether its source can cut the input at its start, and at its end."""
-    counters: dict[str, int]
+    counters: dict[Any, int]
     guessed_encoding: str | None
 
 
 class _Entry(NamedTuple):
     id: int
     size: int
-    facts: Facts
+    info: EntryInfo
 
 
-class Checkpoint:
-    """One run's use of a folder. What the run did not use is removed if it reads to the end,
-    unless it read nothing, as after a mistyped name."""
+class Checkpoint(Journals):
+    """One run's use of a checkpoint folder.
 
-    def __init__(self, store: Store, rows: list[Row]) -> None:
-        self.store = store
+    What the run did not use is removed if it reads to the end, unless it read nothing, as after a
+    mistyped name.
+    """
+
+    store: Store
+
+    def __init__(self, folder: str, recipes: Mapping[Branch, bytes]) -> None:
+        self._folder, self._recipes = folder, recipes
         self.stored: dict[bytes, list[_Entry]] = {}
         self.superseded: list[int] = []
         self.seen: set[bytes] = set()
-        for row in rows:
+
+    def journal_for(self, branch: object, state: Replaying) -> Journal:
+        recipe = self._recipes.get(branch) if isinstance(branch, Branch) else None
+        return StoringJournal(self, recipe, state) if recipe else Journal()
+
+    def _load(self) -> None:
+        for row in self.store.open():
             try:
-                entry = _Entry(row.id, row.size, Facts(*plain_data.loads(row.facts)))
+                entry = _Entry(row.id, row.size, EntryInfo(*plain_data.loads(row.facts)))
                 self.stored.setdefault(row.input, []).append(entry)
             except Exception:
                 self.superseded.append(row.id)
 
-    @classmethod
     @asynccontextmanager
-    async def open(cls, folder: str, report: Report, deadline: float) -> AsyncIterator[Checkpoint]:
-        in_thread = anyio.to_thread.run_sync
+    async def opened(self, context: Context) -> AsyncIterator[None]:
+        in_thread, folder, report = anyio.to_thread.run_sync, self._folder, context.report
         try:
-            store = Store(folder)
+            store = self.store = Store(folder)
         except OSError as error:
             raise JobError(f"cannot use the checkpoint folder: {describe(error)}") from error
         with closing(store):
@@ -74,16 +84,16 @@ class Checkpoint:
                 log.info("waiting for another run that uses %r", folder)
                 report.status = "waiting for another run's checkpoint"
                 while not store.try_to_claim():
-                    if anyio.current_time() > deadline:
+                    if anyio.current_time() > context.deadline:
                         raise JobError(f"another run was still using {folder} at the deadline")
                     await anyio.sleep(0.05)
                 report.status = ""
-            checkpoint = await in_thread(lambda: cls(store, store.open()))
-            yield checkpoint
+            await in_thread(self._load)
+            yield
             if report.done and not report.pending:
-                for key in checkpoint.stored.keys() - checkpoint.seen:
-                    checkpoint.keep_only(key, [])
-            await in_thread(store.change, checkpoint.superseded, [])
+                for key in self.stored.keys() - self.seen:
+                    self.keep_only(key, [])
+            await in_thread(store.change, self.superseded, [])
 
     def keep_only(self, key: bytes, kept: list[_Entry]) -> None:
         ids = {entry.id for entry in kept}
@@ -91,161 +101,175 @@ class Checkpoint:
         self.stored[key] = kept
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Note:
-    """About a part that is under way. It goes with the next tape that overlaps the part, which
-    will do, since all between two seams is reused together or not at all."""
+    """The counters and failures of a part that is under way.
+
+    They go with the next recording that overlaps the part. That will do, since all between two cut
+    points is reused together or not at all.
+    """
 
     part: Part
-    counters: Counter[str] = field(default_factory=Counter)
+    counters: Counter[Any] = field(default_factory=Counter)
     failed: bool = False
 
 
-class _Draft(NamedTuple):
+class _Unfinished(NamedTuple):
     """An input whose output is being stored."""
 
     key: bytes
     version: Any
     notes: dict[int, _Note]
-    """By their parts' `id`."""
+    """By the `id` of each note's part."""
 
 
-class Journal:
-    """One branch's part in it."""
+class StoringJournal(Journal):
+    """Replays a branch's stored output, and stores its new output."""
 
-    def __init__(self, checkpoint: Checkpoint, recipe: bytes, intake: Intake) -> None:
-        self._checkpoint, self._recipe, self._intake = checkpoint, recipe, intake
-        self._drafts: dict[int, _Draft] = {}
-        self.seams: set[Point] = set()
-        """Where the source cut an input. What lies between two is reused whole or not at all."""
+    def __init__(self, checkpoint: Checkpoint, recipe: bytes, state: Replaying) -> None:
+        self._checkpoint, self._recipe, self._state = checkpoint, recipe, state
+        self._unfinished: dict[int, _Unfinished] = {}
+        self.cut_points: set[Point] = set()
+        self.recorder = record
 
-    def key(self, identity: object) -> bytes:
+    def _key(self, identity: object) -> bytes:
         data = self._recipe + plain_data.dumps(identity, canonical=True)
         return hashlib.blake2b(data, digest_size=20).digest()
 
-    def stored_version(self, key: bytes) -> Any:
-        """Of an input that is stored whole, or None."""
-        if not (entries := self._checkpoint.stored.get(key)):
+    def version_of(self, identity: object) -> Any:
+        if not (entries := self._checkpoint.stored.get(self._key(identity))):
             return None
-        version = entries[0].facts.version
+        version = entries[0].info.version
         return None if _gaps(_usable(entries, version)) else version
 
-    def begin(self, number: int, key: bytes, version: Any, kept: Sequence[_Entry] = ()) -> None:
+    def begin(self, number: int, identity: object, version: object) -> None:
+        self._begin(number, self._key(identity), version, ())
+
+    async def resume_items(self, items: Records, put: Callable[[Part], Awaitable[None]]) -> None:
+        for number, value in enumerate(items.values, int(items.start)):
+            if await self.resume(number, value, version=""):  # an item is known by its value
+                await put(Records.of(number, number + 1, [value]))
+
+    def _begin(self, number: int, key: bytes, version: object, kept: Sequence[_Entry]) -> None:
         """From now on, store this input's output, in place of all but the `kept` entries."""
         if key not in self._checkpoint.seen:  # an input may be named twice
             self._checkpoint.seen.add(key)
             self._checkpoint.keep_only(key, list(kept))
             if version is not None:
-                self._drafts[number] = _Draft(key, version, {})
+                self._unfinished[number] = _Unfinished(key, version, {})
 
-    async def resume(self, number: int, key: bytes, version: Any) -> list[Span]:
-        """Replay what is stored of this version of an input, and return the spans that are not."""
-        intake, report = self._intake, self._intake.context.report
+    async def resume(self, number: int, identity: object, version: object) -> list[Span]:
+        state, report, key = self._state, self._state.context.report, self._key(identity)
         usable = _usable(self._checkpoint.stored.get(key, []), version)
-        self.begin(number, key, version, usable)
-        for entry, size, facts in usable:
-            if facts.counters:
-                intake.count(number, Counter(facts.counters))
-            if facts.guessed_encoding:
-                report.guessed_encodings[intake.ledger.input(number)] = facts.guessed_encoding
-            span = number + facts.start, number + facts.end
+        self._begin(number, key, version, usable)
+        for entry, size, info in usable:
+            if info.counters:
+                state.count(number, Counter(info.counters))
+            if info.guessed_encoding:
+                report.guessed_encodings[str(state.name_of(number))] = info.guessed_encoding
+            span = number + info.start, number + info.end
             path = self._checkpoint.store.path
-            await intake.last_inbox.put(Replay(*span, size + RECORD_WEIGHT, path, entry))
+            await state.replay(Replay(*span, size + RECORD_WEIGHT, path, entry))
         gaps = [(number + start, number + end) for start, end in _gaps(usable)]
         report.reused += not gaps
         return gaps
 
-    def count(self, number: int, within: Part, increments: Counter[str]) -> None:
+    def count(self, number: int, within: Part, increments: Counter[Any]) -> None:
         self._note_on(number, within).counters.update(increments)
 
-    def spoil(self, number: int, within: Part) -> None:
-        """It had a failure, which a later run must meet again."""
+    def mark_failed(self, number: int, within: Part) -> None:
         self._note_on(number, within).failed = True
 
-    def close(self, whole: range) -> None:
-        for number in whole:
-            self._drafts.pop(number, None)
+    def close(self, inputs: range) -> None:
+        for number in inputs:
+            self._unfinished.pop(number, None)
 
-    async def prepare(self, parts: Sequence[Part]) -> None:
-        if self._intake.context.resources.cluster:  # whose workers may not see the folder
+    async def before(self, parts: Sequence[Part]) -> None:
+        if self._state.context.profile.remote:  # its workers may not see the folder
             await anyio.to_thread.run_sync(load, [p for p in parts if isinstance(p, Replay)])
 
-    async def note(self, parts: Sequence[Part], outcome: Outcome, from_source: bool) -> None:
-        """Take in a batch's outcome. A batch holds at most one part of any input."""
+    async def after(self, parts: Sequence[Part], result: TaskResult, from_source: bool) -> None:
+        # A batch holds at most one part of any input.
         if from_source:
-            spans = (span for output in outcome.outputs for span in output.spans)
-            self.seams.update(point for span in spans for point in span if point % 1)
-        failed = {fault.origin[0] for fault in outcome.faults}.union(outcome.skipped)
-        for part in parts if failed or outcome.counters else ():
+            spans = (span for output in result.outputs for span in output.spans)
+            self.cut_points.update(point for span in spans for point in span if point % 1)
+        failed = result.faults.inputs.union(result.skipped)
+        for part in parts if failed or result.counters else ():
             for number in range(floor(part.start), ceil(part.end)):
                 if number in failed:
-                    self.spoil(number, part)
-                if number in outcome.counters:
-                    self.count(number, part, outcome.counters[number])
-        if entries := list(filter(None, map(self._entry, outcome.tapes))):
+                    self.mark_failed(number, part)
+                if number in result.counters:
+                    self.count(number, part, result.counters[number])
+        if entries := list(filter(None, map(self._entry, result.recordings))):
             superseded, self._checkpoint.superseded = self._checkpoint.superseded, []
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._checkpoint.store.change, superseded, entries)
 
     def _note_on(self, number: int, part: Part) -> _Note:
-        notes = self._drafts[number].notes if number in self._drafts else {}
+        notes = self._unfinished[number].notes if number in self._unfinished else {}
         return notes.get(id(part)) or notes.setdefault(id(part), _Note(part))
 
-    def _entry(self, tape: Tape) -> tuple[bytes, bytes, bytes] | None:
-        if not (draft := self._drafts.get(number := floor(tape.start))):
+    def _entry(self, recording: Recording) -> tuple[bytes, bytes, bytes] | None:
+        if not (unfinished := self._unfinished.get(number := floor(recording.start))):
             return None
-        parts = (note.part for note in draft.notes.values())
+        parts = (note.part for note in unfinished.notes.values())
         overlapping = [
-            id(part) for part in parts if part.start < tape.end and tape.start < part.end
+            id(part) for part in parts if part.start < recording.end and recording.start < part.end
         ]
-        counters: Counter[str] = Counter()
+        counters: Counter[Any] = Counter()
         failed = False
-        for note in map(draft.notes.pop, overlapping):
+        for note in map(unfinished.notes.pop, overlapping):
             counters.update(note.counters)
             failed |= note.failed
         if failed:
             return None
-        name = self._intake.ledger.input(number)
-        guesses = self._intake.context.report.guessed_encodings
-        facts = Facts(
-            draft.version,
-            tape.start - number,
-            tape.end - number,
-            tape.start == number or tape.start in self.seams,
-            tape.end == number + 1 or tape.end in self.seams,
+        name = self._state.name_of(number)
+        guesses = self._state.context.report.guessed_encodings
+        info = EntryInfo(
+            unfinished.version,
+            recording.start - number,
+            recording.end - number,
+            recording.start == number or recording.start in self.cut_points,
+            recording.end == number + 1 or recording.end in self.cut_points,
             dict(counters),
             guesses.get(name) if isinstance(name, str) else None,
         )
-        return draft.key, plain_data.dumps(tuple(facts)), tape.records
+        return unfinished.key, plain_data.dumps(tuple(info)), recording.records
 
 
 def _usable(entries: list[_Entry], version: Any) -> list[_Entry]:
-    """The entries of this version that reach, without a break, from one seam to another."""
-    if len(entries) == 1 and entries[0].facts[:3] == (version, 0, 1):
+    """The entries of this version that reach, without a break, from one cut point to another."""
+    if len(entries) == 1 and entries[0].info[:3] == (version, 0, 1):
         return entries  # as most are
     usable: list[_Entry] = []
     chain: list[_Entry] = []
-    for entry in sorted(entries, key=lambda entry: entry.facts.start):
-        facts = entry.facts
-        if facts.version != version or (usable and facts.start < usable[-1].facts.end):
+    for entry in sorted(entries, key=lambda entry: entry.info.start):
+        info = entry.info
+        if not _is_current(info.version, version) or (usable and info.start < usable[-1].info.end):
             continue
-        if facts.opens:
+        if info.opens:
             chain = [entry]
-        elif chain and chain[-1].facts.end == facts.start:
+        elif chain and chain[-1].info.end == info.start:
             chain.append(entry)
         else:
             chain = []
-        if facts.closes:
+        if info.closes:
             usable += chain
             chain = []
     return usable
+
+
+def _is_current(stored: object, version: object) -> bool:
+    """A file's version is `size:mtime:ctime`. Entries from amr 0.1 have no ctime."""
+    extends = isinstance(stored, str) and isinstance(version, str) and stored.count(":") == 1
+    return stored == version or (extends and str(version).startswith(f"{stored}:"))
 
 
 def _gaps(usable: list[_Entry]) -> list[Span]:
     gaps: list[Span] = []
     reached: Point = 0
     for entry in usable:
-        if reached < entry.facts.start:
-            gaps.append((reached, entry.facts.start))
-        reached = entry.facts.end
+        if reached < entry.info.start:
+            gaps.append((reached, entry.info.start))
+        reached = entry.info.end
     return gaps if reached == 1 else [*gaps, (reached, 1)]

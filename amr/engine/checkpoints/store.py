@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from isal.isal_zlib import crc32
 
-from amr import scratch
+from amr.common import scratch
 from amr.errors import JobError
 
 FORMAT_VERSION = 1
@@ -55,14 +55,19 @@ class Store:
         return True
 
     def open(self) -> list[Row]:
-        """The entries that are intact. If the file itself is not, it starts afresh."""
+        """The entries that are intact. If the file itself is damaged, it starts afresh."""
         try:
-            return self._open()
-        except (sqlite3.DatabaseError, UnicodeDecodeError):
+            try:
+                return self._open()
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if not _means_damage(error):
+                    raise
             self._database.close()
             for path in (self.path, self.path + "-journal"):
                 scratch.remove(path)
             return self._open()
+        except sqlite3.Error as error:
+            raise JobError(f"cannot open the checkpoint {self.path}: {error}") from error
 
     def _open(self) -> list[Row]:
         os.close(scratch.private(self.path, os.O_CREAT))
@@ -121,3 +126,9 @@ def read_records(path: str, ids: Iterable[int]) -> list[bytes]:
 
 def _checksum(blobs: Sequence[bytes]) -> int:
     return crc32(blobs[2], crc32(blobs[0] + blobs[1]))
+
+
+def _means_damage(error: Exception) -> bool:
+    """As opposed to a full disk, a lock or the like, after which the entries are still good."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

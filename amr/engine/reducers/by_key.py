@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, repeat
-from operator import add
+from itertools import chain, count
 from typing import Any
 
-from amr.engine.keys import checked_keys, checked_pairs
-from amr.engine.parts import Chunk
-from amr.engine.reducers.base import ReducerError
+from amr.common.copying import Copier, is_frozen
+from amr.common.mutable_types import ATOMS, mutable_kind
 from amr.engine.reducers.hashed import Columns, Hashed, Table, tables
-from amr.engine.task import Task
-from amr.workers.pickling import PackedError
+from amr.engine.reducers.keys import checked_keys, checked_pairs
+from amr.engine.task.chunks import Chunk, add_up
+from amr.engine.task.reducer import ReducerError, function_identity
+from amr.engine.task.task import Task
+from amr.workers.exceptions import PackedError
 
-Helpings = Iterator[tuple[list[Any], list[Any]]]
+ColumnBatches = Iterator[tuple[list[Any], list[Any]]]
 _NOTHING: Any = object()
-
-
-def add_up(table: Table, keys: list[Any], numbers: Iterable[Any]) -> None:
-    """A loop in C: `update` stores each sum before it asks for the next."""
-    dict.update(table, zip(keys, map(add, map(table.get, keys, repeat(0)), numbers), strict=True))
 
 
 class Frequencies(Hashed):
     commutes = True
     merge_at = 16
 
-    def columns(self, chunks: Iterator[Chunk], task: Task) -> Helpings:
+    def identity(self) -> object:
+        return "Frequencies"
+
+    def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
         keys = ((some,) for some in checked_keys(chunks, task))
         return tables(Counter.update, keys, task, Counter)
 
@@ -37,13 +37,16 @@ class Frequencies(Hashed):
         add_up(table, keys, values)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReduceByKey(Hashed):
     function: Callable[[Any, Any], Any]
     builtin = False
     merge_at = 16
 
-    def columns(self, chunks: Iterator[Chunk], task: Task) -> Helpings:
+    def identity(self) -> object:
+        return "ReduceByKey", function_identity(self.function)
+
+    def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
         return tables(self.absorb, checked_pairs(chunks, task), task)
 
     def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
@@ -56,13 +59,16 @@ class ReduceByKey(Hashed):
             raise ReducerError(key, PackedError.pack(error)) from error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fold(Hashed):
     """With no way to merge, every value travels, and is folded where its key ends up."""
 
     initial: Callable[[], Any]
     step: Callable[[Any, Any], Any]
     builtin = False
+
+    def identity(self) -> object:
+        return "Fold", function_identity(self.initial), function_identity(self.step)
 
     def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
         initial, step, get = self.initial, self.step, table.get
@@ -74,15 +80,21 @@ class Fold(Hashed):
             raise ReducerError(key, PackedError.pack(error)) from error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FoldThenMerge(ReduceByKey):
     fold: Fold
 
-    def columns(self, chunks: Iterator[Chunk], task: Task) -> Helpings:
+    def identity(self) -> object:
+        return "FoldThenMerge", function_identity(self.function), self.fold.identity()
+
+    def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
         return tables(self.fold.absorb, checked_pairs(chunks, task), task)
 
 
 class GroupByKey(Hashed):
+    def identity(self) -> object:
+        return "GroupByKey"
+
     def table(self, pieces: Iterable[Columns], task: Task) -> Table:
         groups: defaultdict[Any, list[Any]] = defaultdict(list)
         for keys, values, _ in pieces:
@@ -90,13 +102,19 @@ class GroupByKey(Hashed):
         return groups
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Join(GroupByKey):
     """The right side's branches come first. They fill a table that the left side streams past."""
 
     right_branches: int
 
+    def identity(self) -> object:
+        return "Join", self.right_branches
+
     def rows(self, pieces: Iterator[Columns], task: Task) -> Iterator[Any]:
+        return chain.from_iterable(self._joined(pieces, task))
+
+    def _joined(self, pieces: Iterator[Columns], task: Task) -> Iterator[Iterator[Any]]:
         first_left: list[Columns] = []
 
         def right_side() -> Iterator[Columns]:
@@ -106,14 +124,32 @@ class Join(GroupByKey):
                     return
                 yield piece
 
-        matches = self.table(right_side(), task).get
-        return (
-            (key, (left, right))
-            for side in (first_left, pieces)
-            for keys, values, _ in side
-            for key, left in zip(keys, values, strict=True)
-            for right in matches(key, ())
-        )
+        table = self.table(right_side(), task)
+        frozen = all(map(is_frozen, chain.from_iterable(table.values())))
+        repeats = any(len(values) > 1 for values in table.values())
+        matches = table.get
+        for keys, values, _ in chain(first_left, pieces):
+            pairs = zip(keys, values, strict=True)
+            if frozen and not (repeats and not all(map(is_frozen, values))):
+                yield ((k, (left, right)) for k, left in pairs for right in matches(k, ()))
+            else:  # each record gets objects of its own, which later steps are free to change
+                yield (
+                    (key, (_own(left) if repeats else left, _own(right)))
+                    for key, left in pairs
+                    for right in matches(key, ())
+                )
+
+
+def _own(value: Any) -> Any:
+    return value if is_frozen(value) else _DeepCopier().copy(value)
+
+
+class _DeepCopier(Copier):
+    """Every value in a shuffle has been through pickle, so none is a client or a lock."""
+
+    def copy(self, value: Any) -> Any:
+        is_plain = type(value) in ATOMS or mutable_kind(type(value))  # type: ignore[arg-type]
+        return super().copy(value) if is_plain else copy.deepcopy(value)
 
 
 class FirstSeen(Hashed):
@@ -121,8 +157,11 @@ class FirstSeen(Hashed):
 
     merge_at = 16
 
-    def columns(self, chunks: Iterator[Chunk], task: Task) -> Helpings:
-        places = count(((task.program.branch << 120) + int(task.start * (1 << 64))) << 40)
+    def identity(self) -> object:
+        return "FirstSeen"
+
+    def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
+        places = count(((task.settings.branch << 120) + int(task.start * (1 << 64))) << 40)
 
         def note(table: Table, keys: Sequence[Any]) -> None:
             deque(map(table.setdefault, keys, places), maxlen=0)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice, repeat
 from operator import attrgetter, mod
 from typing import Any, NamedTuple
 
-from amr.checks import MIB
-from amr.engine.blocks import Block, write_block
-from amr.engine.keys import checked_pairs, stable_hashes
-from amr.engine.parts import Chunk, concatenated, helpings, in_lists, weigh_all, weigh_one
-from amr.engine.reducers.base import EXPANSION, Reducer
-from amr.engine.task import Task
+from amr.common.checks import MIB
+from amr.common.sizes import weigh_all, weigh_one
+from amr.engine.reducers.keys import checked_pairs, stable_hashes
+from amr.engine.task.blocks import Block, write_block
+from amr.engine.task.chunks import Chunk, batches, concatenated, in_lists
+from amr.engine.task.reducer import EXPANSION, Reducer
+from amr.engine.task.task import Task
 
 BUCKETS = 61
 # A bucket that is too large is divided again. Remainders by distinct primes are independent.
@@ -38,7 +40,7 @@ class Hashed(Reducer):
         return min(workers, BUCKETS)
 
     def columns(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[list[Any], list[Any]]]:
-        """What a batch sends on, in helpings that fit in memory. By default, every pair."""
+        """What a batch sends on, in batches that fit in memory. By default, every pair."""
         pieces = (Columns(keys, values, 0) for keys, values in checked_pairs(chunks, task))
         return ((keys, values) for keys, values, _ in _regrouped(pieces, task.memory // 4))
 
@@ -57,9 +59,9 @@ class Hashed(Reducer):
         return table
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
-        partitions = task.program.partitions
+        partitions = task.settings.partitions
         for keys, values in self.columns(chunks, task):
-            pieces = _scatter(keys, values, task.program.branch, BUCKETS)
+            pieces = _scatter(keys, values, task.settings.branch, BUCKETS)
             for partition in range(partitions):
                 first, stop = (BUCKETS * n // partitions for n in (partition, partition + 1))
                 if any(mine := pieces[first:stop]):
@@ -107,15 +109,17 @@ class Hashed(Reducer):
 
 
 def tables(
-    absorb: Any, arguments: Iterable[Sequence[Any]], task: Task, kind: type[Table] = dict
+    absorb: Callable[..., object],
+    arguments: Iterable[Sequence[Any]],
+    task: Task,
+    kind: type[Table] = dict,
 ) -> Iterator[tuple[list[Any], list[Any]]]:
     """Fill a table, and give it up as columns whenever it outgrows the task's memory."""
-    table, look_at, seen = kind(), 0, 0
+    table, look_at = kind(), 0.0
     for columns in arguments:
         task.timed(absorb, table, *columns)
-        seen += len(columns[0])
-        if table and seen >= look_at:
-            look_at = seen + min(seen, 20_000)
+        if table and time.perf_counter() >= look_at:  # it cannot grow much in so short a time
+            look_at = time.perf_counter() + 0.005
             sample = [*islice(table.items(), 2), *islice(reversed(table.items()), 2)]
             if len(table) * weigh_one(sample) > task.memory // 2:
                 yield list(table), list(table.values())
@@ -147,6 +151,6 @@ def _regrouped(pieces: Iterable[Columns], most: int) -> Iterator[Columns]:
         return weigh_all(piece.keys) + weigh_all(piece.values) + 32 * len(piece.keys)
 
     for branch, same in groupby(pieces, attrgetter("branch")):
-        for some in helpings(same, weight_of, most):
+        for some in batches(same, weight_of, most):
             keys, values, _ = zip(*some, strict=True)
             yield Columns(concatenated(keys), concatenated(values), branch)

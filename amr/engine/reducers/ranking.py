@@ -11,12 +11,11 @@ from itertools import repeat
 from operator import itemgetter, neg
 from typing import Any
 
-from amr.engine.blocks import Block
-from amr.engine.keys import column
-from amr.engine.parts import Chunk, concatenated, in_lists
 from amr.engine.reducers.sorting import Rows, Share, Sort, lists_within
 from amr.engine.reducers.whole import Top
-from amr.engine.task import Task
+from amr.engine.task.blocks import Block
+from amr.engine.task.chunks import Chunk, column, concatenated, in_lists
+from amr.engine.task.task import Task
 
 _KEY, _COUNT = itemgetter(0), itemgetter(1)
 
@@ -51,7 +50,7 @@ def _shape(keys: list[Any]) -> object:
     return None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rank(Sort):
     """Rows are (-count, key). Keys that may not compare are ranked in memory, by one task."""
 
@@ -66,20 +65,23 @@ class Rank(Sort):
             yield 0, self.write_run([rows], task, label=_shape(column(pairs, 0)))
 
     def finish(self, blocks: Sequence[Block], share: Share, task: Task) -> Iterator[Rows]:
-        shapes = {run.load(len(run) - 1) for run in blocks}
+        shapes = {run.load(len(run) - 1).label for run in blocks}
         if len(shapes) == 1 and all(shapes):
             yield from super().finish(blocks, share, task)
         elif share.number == 0:
-            pages = (run.load(page) for run in blocks for page in range(len(run) - 2))
+            pages = (run.load(page) for run in blocks for page in range(len(run) - 1))
             yield from in_lists(ranked(self.records(concatenated(pages))))
 
     def records(self, rows: Rows) -> list[Any]:
         return list(zip(map(_COUNT, rows), map(neg, map(_KEY, rows)), strict=True))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MostCommon(Top):
     keyed: bool = False
+
+    def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
+        return super(Top, self).combine(chunks, task)  # counts are never NaN
 
     def best(self, rows: list[Any]) -> list[Any]:
         if len(rows) > self.count > 0:

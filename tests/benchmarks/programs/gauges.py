@@ -94,9 +94,9 @@ async def cost_of_a_batch(cluster):
     """The CPU time that coordinating takes, from batches that each hold one idle call."""
     from distributed import Client
 
-    from amr.engine.inbox import Pace
+    from amr.engine.loop.inbox import BatchSizer
 
-    Pace.observe = lambda *arguments, **options: None
+    BatchSizer.observe = lambda *arguments, **options: None
     async with Client(cluster, asynchronous=True, set_as_default=False) as client:
         before = time.process_time(), await client.run_on_scheduler(time.process_time)
         await amr.items(range(1000)).map(abs).frequencies().run(cluster=client)

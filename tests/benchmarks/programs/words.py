@@ -32,6 +32,16 @@ def count_pages(pages):
     return counts
 
 
+def count_with_turbohtml(pages):
+    import turbohtml
+
+    counts = Counter()
+    for page in pages:
+        root = turbohtml.parse(page, scripting=True, positions=False).root.remove("script,style")
+        counts.update(WORD.findall(" ".join(root.strings).lower()))
+    return counts
+
+
 def add_up(counters):
     total = Counter()
     for counts in counters:
@@ -54,22 +64,28 @@ async def fetch_all(urls, on_page, connections):
         await asyncio.gather(*(lane(session, queue) for _ in range(connections)))
 
 
-def tuned_script(path, connections=20):
+def turbohtml_script(path):
+    tuned_script(path, count=count_with_turbohtml)
+
+
+def tuned_script(path, connections=20, count=count_pages):
     import multiprocessing
 
     with multiprocessing.Pool(CORES) as pool:
         import uvloop
 
-        batch, results, total = [], [], Counter()
+        batch, size, results, total = [], 0, [], Counter()
 
         def on_page(page):
             batch.append(page)
-            if len(batch) == 250:
-                results.append(pool.apply_async(count_pages, [batch.copy()], callback=total.update))
+            nonlocal size
+            if (size := size + len(page)) >= 8 << 20:
+                size = 0
+                results.append(pool.apply_async(count, [batch.copy()], callback=total.update))
                 batch.clear()
 
         uvloop.run(fetch_all(read_urls(path), on_page, int(connections)))
-        results.append(pool.apply_async(count_pages, [batch], callback=total.update))
+        results.append(pool.apply_async(count, [batch], callback=total.update))
         for result in results:
             result.wait()
     show(total.most_common())

@@ -1,0 +1,179 @@
+"""Copies and snapshots of plain data, so that one piece of code cannot change another's."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Container as Collection
+from collections.abc import Iterator
+from operator import is_
+from typing import Any, TypeVar
+
+from amr.common.mutable_types import ATOMS, Buffer, Container, mutable_kind
+
+T = TypeVar("T")
+
+LARGE = 256
+"""Entries in a container from which it may be a table that many records share."""
+
+
+def is_frozen(value: object) -> bool:
+    """Whether it is a number or string, or a tuple of them: a quick test, not a complete one."""
+    if type(value) is tuple:
+        return ATOMS.issuperset(map(type, value)) or all(map(is_frozen, value))
+    return type(value) in ATOMS
+
+
+def is_large(value: object) -> bool:
+    try:
+        return max(len(value), getattr(value, "nbytes", 0) // 256) > LARGE  # type: ignore[arg-type]
+    except TypeError:
+        return False
+
+
+class Copier:
+    """Copies the plain data in values. An object that occurs twice is copied once."""
+
+    def __init__(self) -> None:
+        self.copies: dict[int, Any] = {}
+
+    def copy(self, value: T) -> T:
+        if type(value) in ATOMS or not (kind := mutable_kind(type(value))):  # type: ignore[arg-type]
+            return value
+        if id(value) not in self.copies:
+            self.copies[id(value)] = self.copy_new(value, kind)
+        copied: T = self.copies[id(value)]
+        return copied
+
+    def copy_new(self, value: Any, kind: Container | Buffer) -> Any:
+        if isinstance(kind, Buffer):
+            return kind.copy(value)
+        parts = kind.read(value)
+        if ATOMS.issuperset(map(type, parts)):
+            return copy.copy(value) if type(value) is not dict else value.copy()
+        return self.rebuild(value, kind, parts)
+
+    def rebuild(self, value: Any, kind: Container, parts: list[Any]) -> Any:
+        """A value like this one that holds copies of these parts."""
+        if isinstance(value, tuple):
+            copies = list(map(self.copy, parts))
+            return value if all(map(is_, copies, parts)) else tuple.__new__(type(value), copies)
+        new = self.copies[id(value)] = copy.copy(value)  # noted first, in case it holds itself
+        copies, present = list(map(self.copy, parts)), kind.read(new)
+        if not _same_parts(copies, present):
+            kind.write(new, copies)
+        return new
+
+
+class Snapshot(Copier):
+    """The state of the plain data in a value at one moment, without the objects in `skip`."""
+
+    def __init__(self, value: object, skip: Collection[int] = ()) -> None:
+        super().__init__()
+        self.value = value
+        self.states: dict[int, tuple[Any, Any, Any]] = {}
+        """By `id`: each mutable object, its kind and its contents."""
+        self.skipped: list[Any] = []
+        self.holds_iterator = False
+        """Whether there is a generator or the like in it, which nothing can rewind."""
+        todo = [value]
+        while todo:
+            node = todo.pop()
+            if not (kind := mutable_kind(type(node))):  # type: ignore[arg-type]
+                built_in = type(node).__module__ in ("builtins", "itertools", "_csv")
+                self.holds_iterator |= built_in and isinstance(node, Iterator)
+            elif id(node) in skip:
+                self.skipped.append(node)
+            elif id(node) in self.states:
+                continue
+            elif isinstance(kind, Buffer):
+                self.states[id(node)] = node, kind, kind.copy(node)
+            else:
+                parts = kind.read(node)
+                if not isinstance(node, tuple):
+                    self.states[id(node)] = node, kind, parts
+                if not ATOMS.issuperset(map(type, parts)):
+                    todo += [part for part in parts if type(part) not in ATOMS]
+
+    def changed(self) -> bool:
+        return not all(map(_unchanged, self.states.values()))
+
+    def restore(self, skip: Collection[int] = ()) -> None:
+        """Undo every change in place, except in the objects in `skip` and what they hold."""
+        todo, seen = [self.value], set[int]()
+        while todo:
+            if id(node := todo.pop()) in skip or id(node) in seen:
+                continue
+            seen.add(id(node))
+            if state := self.states.get(id(node)):
+                _, kind, contents = state
+                if not _unchanged(state):
+                    kind.write(node, contents)
+                todo += contents if isinstance(kind, Container) else ()
+            elif isinstance(node, tuple):
+                todo += node
+
+    def of(self, part: object) -> Snapshot:
+        """The same snapshot, for restoring only one part of its value."""
+        narrowed = copy.copy(self)
+        narrowed.value = part
+        return narrowed
+
+    def as_it_was(self) -> Any:
+        """A copy of the value as it was at that moment."""
+        return self.copy(self.value)
+
+    def copy_new(self, value: Any, kind: Container | Buffer) -> Any:
+        if id(value) not in self.states:
+            return super().copy_new(value, kind) if isinstance(value, tuple) else value
+        contents = self.states[id(value)][2]
+        return contents if isinstance(kind, Buffer) else self.rebuild(value, kind, contents)
+
+
+class SavedArguments:
+    """Snapshots of one step's arguments, from which a failed attempt's changes are undone.
+
+    An object that is in the arguments of neighbouring calls is shared, like a client, and is left
+    alone: undoing one call's changes would undo the others' too. Where calls do not overlap, that
+    holds only for large objects, which would take too long to save for each call.
+    """
+
+    def __init__(self, calls_overlap: bool) -> None:
+        self._calls_overlap = calls_overlap
+        self._users: Counter[int] = Counter()
+        self._shared: set[int] = set()
+        self._previous: Snapshot | None = None
+
+    def save(self, argument: object) -> Snapshot:
+        """Call `release` when the last attempt has ended."""
+        saved = Snapshot(argument, self._users)
+        self._shared.update(map(id, saved.skipped))
+        saved.skipped += [
+            node for node, _, _ in saved.states.values() if self._calls_overlap or is_large(node)
+        ]
+        for node in saved.skipped:
+            self._users[id(node)] += 1
+        return saved
+
+    def restore(self, saved: Snapshot) -> None:
+        saved.restore(self._shared)
+
+    def release(self, saved: Snapshot) -> None:
+        older, self._previous = self._previous, saved  # kept until the next call has been compared
+        for key in map(id, older.skipped if older else ()):
+            if self._users[key] > 1:
+                self._users[key] -= 1
+            else:
+                self._users.pop(key)
+                self._shared.discard(key)
+
+
+def _same_parts(a: list[Any], b: list[Any]) -> bool:
+    return len(a) == len(b) and all(map(is_, a, b))
+
+
+def _unchanged(state: tuple[Any, Container | Buffer, Any]) -> bool:
+    node, kind, contents = state
+    if isinstance(kind, Buffer):
+        return kind.equal(node, contents)
+    return _same_parts(kind.read(node), contents)

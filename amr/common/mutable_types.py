@@ -1,0 +1,134 @@
+"""Which values are plain data that code can change, and how to read and write their contents.
+
+Anything else, such as a client or a lock, is never looked into or copied.
+"""
+
+from __future__ import annotations
+
+import copy
+import copyreg
+import functools
+import operator
+import sys
+from array import array
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Callable, Iterable
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+class Container(NamedTuple):
+    """A type whose values hold other values."""
+
+    read: Callable[[Any], list[Any]]
+    write: Callable[[Any, list[Any]], object]
+
+
+class Buffer(NamedTuple):
+    """A type whose values are copied and compared whole, such as an array."""
+
+    copy: Callable[[Any], Any]
+    equal: Callable[[Any, Any], bool]
+    write: Callable[[Any, Any], object]
+
+
+@functools.lru_cache(1024)
+def mutable_kind(cls: type) -> Container | Buffer | None:
+    """None for a type that is immutable, or is not plain data. Tuples are containers."""
+    for base in cls.__mro__:
+        if kind := _BUILT_IN.get(base) or _BY_NAME.get(
+            (base.__module__.partition(".")[0], base.__name__)
+        ):
+            return kind
+    is_record = any(hasattr(cls, mark) for mark in _RECORD_MARKS) and not issubclass(cls, Enum)
+    return _ATTRIBUTES if is_record else None
+
+
+def _refill(collection: Any, items: Iterable[Any]) -> None:
+    collection.clear()
+    (collection.update if isinstance(collection, set) else collection.extend)(items)
+
+
+def _write_dict(mapping: dict[Any, Any], parts: list[Any]) -> None:
+    mapping.clear()
+    half = len(parts) // 2
+    for key, value in zip(parts[:half], parts[half:], strict=True):
+        mapping[key] = value
+
+
+def _slots(record: object) -> list[str]:
+    names: list[str] = copyreg._slotnames(type(record))  # type: ignore[attr-defined]
+    return names
+
+
+_UNSET = object()
+
+
+def _read_attributes(record: object) -> list[Any]:
+    attributes = getattr(record, "__dict__", {})
+    slots = (getattr(record, name, _UNSET) for name in _slots(record))
+    return [*slots, *attributes, *attributes.values()]
+
+
+def _write_attributes(record: object, parts: list[Any]) -> None:
+    """Past `__setattr__`, which may validate or refuse."""
+    slots = _slots(record)
+    for name, value in zip(slots, parts, strict=False):
+        if value is not _UNSET:
+            getattr(type(record), name).__set__(record, value)
+    _write_dict(getattr(record, "__dict__", {}), parts[len(slots) :])
+
+
+def _write_element(element: Any, parts: list[Any]) -> None:
+    element.tag, element.text, element.tail, element.attrib, *element[:] = parts
+
+
+def _write_slice(buffer: Any, contents: Any) -> None:
+    buffer[:] = contents
+
+
+def _same_bytes(a: Any, b: Any) -> bool:
+    return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
+
+
+def _same_markup(a: Any, b: Any) -> bool:
+    markup = sys.modules["lxml.etree"].tostring
+    return bool(markup(a, with_tail=False) == markup(b, with_tail=False))
+
+
+def _write_markup(element: Any, contents: Any) -> None:
+    element.clear(keep_tail=True)
+    element.text, element[:] = contents.text, list(copy.deepcopy(contents))
+    element.attrib.update(contents.attrib)
+
+
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__struct_fields__", "model_fields")
+_ATTRIBUTES = Container(_read_attributes, _write_attributes)
+_BUILT_IN: dict[type, Container | Buffer] = {
+    tuple: Container(list, lambda *_: None),
+    dict: Container(lambda mapping: [*mapping, *mapping.values()], _write_dict),
+    **dict.fromkeys((list, set, deque), Container(list, _refill)),
+    **dict.fromkeys((SimpleNamespace, UserDict, UserList, ChainMap), _ATTRIBUTES),
+    **dict.fromkeys((bytearray, array), Buffer(copy.copy, operator.eq, _write_slice)),
+    memoryview: Buffer(
+        lambda view: memoryview(bytearray(view)).cast(view.format), _same_bytes, _write_slice
+    ),
+}
+_BY_NAME: dict[tuple[str, str], Container | Buffer] = {
+    ("xml", "Element"): Container(
+        lambda element: [element.tag, element.text, element.tail, element.attrib, *element],
+        _write_element,
+    ),
+    ("lxml", "_Element"): Buffer(copy.deepcopy, _same_markup, _write_markup),
+    ("numpy", "ndarray"): Buffer(
+        copy.copy, _same_bytes, lambda values, contents: values.__setitem__(..., contents)
+    ),
+    ("pandas", "NDFrame"): Buffer(
+        copy.copy,
+        lambda a, b: a.equals(b),
+        lambda frame, contents: frame.__setstate__(contents.copy().__getstate__()),
+    ),
+}

@@ -1,0 +1,1 @@
+"""Fast forms of word count and `amr count`, which the planner picks."""

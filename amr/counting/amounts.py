@@ -1,0 +1,88 @@
+"""Numbers as people and spreadsheets write them, summed exactly."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Context, Decimal
+from typing import Any
+
+from amr.counting.field_values import MISSING
+from amr.errors import InputError
+from amr.report import brief
+
+PLACES = 24
+UNIT: int = 10**PLACES
+"""Sums are whole numbers of 1/UNIT, so they do not depend on the order of adding."""
+_EXACT = Context(prec=400)
+_PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_LAST_MARK = re.compile(r"([.,])\d+(?:[eE][+-]?\d+)?$")
+
+MarkFinder = Callable[[], str]
+"""A column's decimal mark, or "" if nothing in the column shows it. It may have to read a file."""
+
+
+def amount(value: Any, decimal_mark: MarkFinder = str) -> int:
+    """In units of 1/UNIT. The decimal mark is asked for only where it decides, as in 1,250."""
+    if type(value) is int:
+        return value * UNIT
+    if isinstance(value, list):
+        return sum(amount(item, decimal_mark) for item in value)
+    text = "" if value is None or value is MISSING else _tidied(str(value))
+    if not text:
+        return 0
+    number = _without_grouping(text, decimal_mark) if isinstance(value, str) else text
+    if isinstance(value, bool | dict) or not _PLAIN.fullmatch(number):
+        raise InputError(f"cannot sum {brief(value)}: it is not a number")
+    return round(Decimal(number).scaleb(PLACES, _EXACT))
+
+
+def column_mark(slices: Iterable[Sequence[str]], separator: str) -> str:
+    """The decimal mark that a column's cells show, or "". Slices are read until one shows it.
+
+    With no such cell, it is a point in a comma- or tab-separated file whose numbers have points,
+    since programs write them so; and where 1,250 stands beside whole numbers such as 900.
+    """
+    hundreds = commas = False
+    for cells in slices:
+        marked = [_tidied(cell) for cell in cells if "." in cell or "," in cell]
+        if marks := {*map(_mark_shown_by, marked)} - {""}:
+            return marks.pop() if len(marks) == 1 else ""
+        commas = commas or any("," in cell and _AMBIGUOUS.fullmatch(cell) for cell in marked)
+        hundreds = hundreds or any(len(cell) == 3 and cell.isdecimal() for cell in cells)
+    return "." if (hundreds and separator == "," if commas else separator != ";") else ""
+
+
+def _mark_shown_by(text: str) -> str:
+    if _AMBIGUOUS.fullmatch(text):
+        return ""
+    if (grouped := _GROUPED.fullmatch(text)) and not grouped[3]:
+        return {".": ",", ",": "."}.get(grouped[2], "")
+    is_number = grouped or _PLAIN.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text)
+    return last[1] if is_number and (last := _LAST_MARK.search(text)) else ""
+
+
+def _tidied(text: str) -> str:
+    return text.strip().replace("\u2212", "-")
+
+
+def _without_grouping(text: str, decimal_mark: MarkFinder) -> str:
+    if ambiguous := _AMBIGUOUS.fullmatch(text):
+        if not (mark := decimal_mark()):
+            raise InputError(
+                f"cannot sum {text!r}: {ambiguous[1]!r} may mark thousands or decimals, and the "
+                "other numbers do not settle it; pass --decimal-mark . or --decimal-mark ,"
+            )
+        return text.replace(ambiguous[1], "." if ambiguous[1] == mark else "")
+    if grouped := _GROUPED.fullmatch(text):
+        whole, mark, fraction = grouped.groups()
+        return f"{whole.replace(mark, '')}.{fraction or 0}"
+    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
+
+
+def as_number(units: int) -> int | Decimal:
+    whole, rest = divmod(units, UNIT)
+    return Decimal(units).scaleb(-PLACES, _EXACT).normalize(_EXACT) if rest else whole

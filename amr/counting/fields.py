@@ -1,0 +1,231 @@
+"""The reader behind `amr count`: JSON or a table in, tallies of counts or sums out."""
+
+from __future__ import annotations
+
+import functools
+import io
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, product
+from typing import Any, cast
+
+from amr.arrays import worth_numpy
+from amr.common import scratch
+from amr.common.checks import KIB
+from amr.common.packed import Tally
+from amr.counting import field_values
+from amr.counting.amounts import UNIT, amount, column_mark
+from amr.counting.field_values import MISSING
+from amr.counting.json_columns import json_columns
+from amr.engine.task.chunks import Chunk, Origin, add_up, column
+from amr.engine.task.order import Span
+from amr.engine.task.parts import Part
+from amr.engine.task.task import Task
+from amr.errors import InputError
+from amr.formats import framing, json_records
+from amr.formats.framing import Layout
+from amr.formats.table import Table
+from amr.formats.table_header import TableOptions
+from amr.readers import pieces
+from amr.readers.base import Dividing, TextReader
+from amr.readers.document import Unread
+from amr.readers.pieces import Text
+from amr.readers.records import detect_table, failing, table_slices
+from amr.storage.blobs import UNKNOWN, InMemory, LocalFile, StandardInput
+
+FOUND = "found:"
+"""A counter for each field that was asked for, or that some record has in place of one."""
+_SIMPLE = {str, int, type(None), type(MISSING)}
+_MOST_LISTED = 60
+_SLICE = 256 * KIB
+
+
+@dataclass(frozen=True)
+class FieldTotals(TextReader):
+    """Groups records by the fields in `keys`, and counts them or adds up `summed`."""
+
+    keys: tuple[str, ...]
+    summed: str | None = None
+    options: TableOptions = field(default_factory=TableOptions)
+    decimal_mark: str | None = None
+    verb = "count"
+    preload = ("amr.counting.fields",)
+
+    def identity(self) -> object:
+        table = self.options.separator, self.options.header_row, self.decimal_mark
+        return "FieldTotals", self.keys, self.summed, *table
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (*self.keys, self.summed) if self.summed else self.keys
+
+    @property
+    def reads_again(self) -> bool:
+        return bool(self.summed and not self.decimal_mark)
+
+    def divide(self, document: Unread, spans: list[Span], how: Dividing) -> Iterator[Part]:
+        if self.reads_again and document.blob.size == UNKNOWN:
+            document = _rereadable(document, how)
+        yield from super().divide(document, spans, how)
+
+    def layout(self, head: bytes, document: Unread) -> Layout:
+        suffix = re.search(r"(?i)\.(jsonl?|ndjson|csv|tsv)(?:\.\w{2,3})?$", document.name)
+        kind = suffix[1].lower() if suffix else ""
+        is_table = kind in ("csv", "tsv") or (not kind and self.options != TableOptions())
+        if not is_table and json_records.goes_on_in_lines(head):
+            return framing.Lines()
+        if is_table or not (kind or head.lstrip()[:1] in b"[{"):
+            return detect_table(head, document, self.options)
+        return framing.Lines() if json_records.is_laid_out_in_lines(head) else Layout()
+
+    def checked(self, layout: Layout) -> Layout:
+        if not isinstance(layout, Table) or not layout.header:
+            return layout
+        if missing := [path for path in self.paths if layout.place_of(path) is None]:
+            hint = "; --separator and --header-row say how to read a table"
+            raise InputError(not_found(missing, layout.header) + hint * (len(layout.header) == 1))
+        return layout
+
+    def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
+        totals, found = _Totals(len(self.keys), bool(self.summed)), set[str]()
+        tallies = []
+        if not isinstance(text.layout, Table):
+            amount_of = partial(_json_amount, self.decimal_mark)
+            for columns, locate in json_columns(self.paths, text, origin, found, task):
+                totals.add(columns, amount_of, failing(locate, task))
+        elif text.layout.header:
+            found.update(self.paths)
+            tallies = self._add_table(text, text.layout, origin, totals, task)
+        task.increments += [(FOUND + path, 1) for path in found]
+        task.credit(Chunk((), lambda _: origin))
+        for tally in (*tallies, totals.tally()):
+            yield Chunk(tally, lambda _: origin)
+
+    def _add_table(
+        self, text: Text, table: Table, origin: Origin, totals: _Totals, task: Task
+    ) -> list[Tally]:
+        """Regular rows go into the tallies that it returns, and others into `totals`."""
+        places = [table.place_of(path) or 0 for path in self.paths]
+
+        @functools.cache
+        def mark() -> str:
+            assert self.decimal_mark or text.document
+            return self.decimal_mark or _mark_in(self, text.document, table.separator)
+
+        bulk = None
+        if worth_numpy(len(text.data) // 8):
+            from amr.counting.table_totals import TableTotals
+
+            summed = places[-1] if self.summed else None
+            bulk = TableTotals(table, places[: len(self.keys)], summed, mark)
+        for piece in table_slices(text, origin, _SLICE):
+            if not (bulk and bulk.add(piece.data)):
+                columns, locate = piece.columns(task)
+                wanted = [field_values.trimmed(columns[place]) for place in places]
+                totals.add(wanted, partial(amount, decimal_mark=mark), failing(locate, task))
+        return bulk.tallies() if bulk else []
+
+
+def _json_amount(decimal_mark: str | None, value: Any) -> int:
+    return amount(value, lambda: decimal_mark or ("" if "," in str(value) else "."))
+
+
+@functools.lru_cache(4)
+def _mark_in(reader: FieldTotals, document: Unread, separator: str) -> str:
+    """The decimal mark of the summed column, from as much of the document as it takes."""
+
+    def slices() -> Iterator[list[str]]:
+        with suppress(InputError):  # whoever reads that far will name the fault
+            for text in pieces.texts(document, reader, lambda _: None, lambda: _SLICE):
+                if isinstance(table := text.layout, Table) and text.data and table.header:
+                    columns, _ = table.columns(text.data, lambda *_: None)
+                    yield columns[table.place_of(reader.paths[-1]) or 0]
+
+    return column_mark(slices(), separator)
+
+
+def _rereadable(document: Unread, how: Dividing) -> Unread:
+    """A pipe's contents in a file, unless they are JSON, which is never read again."""
+    pipe = cast(io.BufferedReader, document.blob.open())
+    if pipe.peek(1).lstrip()[:1] == b"{":
+        return document._replace(blob=StandardInput(UNKNOWN, pipe))
+    with pipe, scratch.explaining_full_disk():
+        if not how.new_path:  # on a cluster, whose workers would not see the file
+            return document._replace(blob=InMemory(pipe.read()))
+        with open(path := how.new_path(), "xb", opener=scratch.private) as file:
+            shutil.copyfileobj(pipe, file)
+            return document._replace(blob=LocalFile(path, file.tell()))
+
+
+class _Totals:
+    """Counts or sums by key, for one piece of a document. Sums are in units of 1/UNIT."""
+
+    def __init__(self, keys: int, sums: bool) -> None:
+        self._keys, self._sums = keys, sums
+        self._whole: Counter[Any] = Counter()
+        """Whole numbers, by keys that are not text yet."""
+        self._exact: Counter[Any] = Counter()
+
+    def add(
+        self,
+        columns: list[list[Any]],
+        amount_of: Callable[[Any], int],
+        on_error: Callable[[int, InputError], None],
+    ) -> None:
+        """The keys' columns, then any to be summed."""
+        if self._add_quickly(columns):
+            return
+        for index, values in enumerate(zip(*columns, strict=True)):
+            try:
+                units = amount_of(values[-1]) if self._sums else 1
+                texts = list(map(field_values.key_texts, values[: self._keys]))
+                field_values.refuse_many_combinations(texts)
+            except (InputError, RecursionError) as error:
+                on_error(index, InputError(str(error)))
+                continue
+            for key in texts[0] if len(texts) == 1 else product(*texts):
+                self._exact[key] += units
+
+    def tally(self) -> Tally:
+        """A key may come more than once."""
+        rows = [*self._whole, *self._exact]
+        keys = [rows] if self._keys == 1 else [column(rows, n) for n in range(self._keys)]
+        scale = UNIT if self._sums else 1
+        totals = chain(map(scale.__mul__, self._whole.values()), self._exact.values())
+        lines = field_values.key_lines(list(map(_as_texts, keys)))
+        return Tally.of(zip(lines, totals, strict=True), wide=self._sums)
+
+    def _add_quickly(self, columns: list[list[Any]]) -> bool:
+        """For plain keys and whole numbers, which need no look at each record."""
+        keys, amounts = columns[: self._keys], columns[-1]
+        if not all(set(map(type, values)) <= _SIMPLE for values in keys):
+            return False
+        if not self._sums:
+            self._whole.update(_rows(keys))
+            return True
+        kinds = set(map(type, amounts))
+        if kinds == {str} and all(map(str.isdecimal, amounts)) and max(map(len, amounts)) < 99:
+            amounts = list(map(int, amounts))
+        elif kinds != {int}:
+            return False
+        add_up(self._whole, _rows(keys), amounts)
+        return True
+
+
+def not_found(missing: Sequence[str], present: Sequence[str]) -> str:
+    listed = ", ".join(present[:_MOST_LISTED]) + ", ..." * (len(present) > _MOST_LISTED)
+    return f"no record has {' or '.join(map(repr, missing))}; the fields are: {listed}"
+
+
+def _rows(columns: list[list[Any]]) -> list[Any]:
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def _as_texts(values: list[Any]) -> list[str]:
+    plain = set(map(type, values)) == {str} and "".join(values).isprintable()
+    return values if plain else list(map(field_values.key_text, values))

@@ -1,0 +1,1 @@
+"""The engine's half that runs on the caller's event loop."""

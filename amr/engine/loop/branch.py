@@ -1,0 +1,206 @@
+"""The state of one running branch: what was admitted, committed, failed or is still pending."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from math import ceil, floor
+from typing import Any, Protocol
+
+import anyio
+
+from amr.common.aio import Signal
+from amr.engine.loop.context import Context
+from amr.engine.loop.failures import log
+from amr.engine.loop.inbox import BatchSizer, Inbox
+from amr.engine.loop.journal import Journal
+from amr.engine.task import counters
+from amr.engine.task.chunks import Origin
+from amr.engine.task.order import InputTracker, Span
+from amr.engine.task.parts import Part
+from amr.engine.task.task import TaskResult
+from amr.errors import JobError, LineError, SkippedInputError
+from amr.report import Failure, Location
+
+_FAULTS_IN_A_TURN = 256
+
+
+class Sink(Protocol):
+    """Where a stage's committed output goes."""
+
+    async def commit(self, branch: int, spans: list[Span], blocks: list[tuple[int, Any]]) -> None:
+        """Blocks with their partitions. It is called with `lock` held."""
+
+    async def room_to_admit(self, branch: int, admitted: int) -> int:
+        """Wait until more inputs may be read, and say how many."""
+
+    async def room_to_work(self, branch: int) -> None:
+        """Wait until more output is wanted."""
+
+    lock: anyio.Lock
+
+
+class BranchState:
+    """The `Feed` of the branch's source, and where its segments report and commit."""
+
+    inbox: Inbox
+    """The first segment's."""
+    last_inbox: Inbox
+    journal: Journal
+    goes_to_coroutine: bool
+    on_findings: Callable[[list[Any]], None]
+
+    def __init__(
+        self, context: Context, sink: Sink, branch: int, rank: int, first_stage: bool
+    ) -> None:
+        self.context, self.sink, self.first_stage = context, sink, first_stage
+        self.branch = branch
+        """Its number in its stage. `rank` is its number in the job."""
+        self.unread: Callable[[], list[Any]] = lambda: [...]
+        self.around_attempts: Callable[[Sequence[Part]], AbstractAsyncContextManager[object]]
+        self.around_attempts = nullcontext
+        self.rows_owed = 0
+        self._rank, self._done = rank, 0
+        self._inputs = InputTracker()
+        self._committed = Signal()
+        self._not_done: set[int] = set()
+        self._counters: dict[int, Counter[Any]] = {}
+        self._cleanups: dict[int, object] = {}
+
+    @property
+    def admitted(self) -> int:
+        return self._inputs.admitted
+
+    @property
+    def sizer(self) -> BatchSizer:
+        return self.inbox.sizer
+
+    @property
+    def has_read_any(self) -> bool:
+        """Whether an input was read to its end, or as far as the deadline allowed."""
+        return bool(self._done or self._inputs.begun() - self._not_done)
+
+    def name_of(self, number: int) -> object:
+        return self._inputs.input(number)
+
+    async def room(self) -> int:
+        return await self.sink.room_to_admit(self.branch, self.admitted)
+
+    def admit(self, inputs: Sequence[object]) -> int:
+        if self.first_stage:
+            self.context.report.total += len(inputs)
+        return self._inputs.admit(inputs)
+
+    async def put(self, part: Part) -> None:
+        await self.inbox.put(part)
+
+    async def replay(self, part: Part) -> None:
+        await self.last_inbox.put(part)
+
+    def keep_until_whole(self, number: int, owner: object) -> None:
+        self._cleanups[number] = owner
+
+    async def drop(
+        self, number: int, error: BaseException, attempts: int = 1, rest: Sequence[Span] = ()
+    ) -> None:
+        await self.fail((number, None), error, attempts, ends_input=True)
+        for span in rest or [(number, number + 1)]:
+            await self.commit([span], [])
+
+    async def fail(
+        self, origin: Origin, error: BaseException, attempts: int, ends_input: bool
+    ) -> None:
+        """Name a record or, with `ends_input`, a whole input as failed."""
+        number, position = origin
+        if isinstance(error, SkippedInputError):
+            self._skip(number)
+            return
+        name = self.name_of(number) if self.first_stage else position
+        if not self.first_stage:
+            position = None
+        elif not isinstance(name, Location):
+            self._not_done.add(number)
+            position = number
+        elif ends_input or position is None:
+            if ends_input and number in self._not_done:
+                return  # another of its parts has said so already
+            self._not_done.add(number)
+            position = error.line if isinstance(error, LineError) else position
+        failure = Failure(name, position, error, attempts)
+        await self.context.failures.add(failure, (self._rank, number, position or 0))
+
+    async def blame(self, part: Part, error: BaseException, attempts: int) -> None:
+        """A part failed as a whole."""
+        if not self.first_stage:
+            raise JobError(f"reducing failed {attempts} times: {error}") from error
+        for number in range(floor(part.start), ceil(part.end)):
+            await self.fail((number, None), error, attempts, ends_input=True)
+        await self.commit([(part.start, part.end)], [])
+
+    def count(self, number: int, increments: Counter[Any]) -> None:
+        """Add to the job's counters, once this input commits."""
+        if number in self._counters:
+            self._counters[number].update(increments)
+        else:
+            self._counters[number] = increments.copy()
+
+    async def record(self, result: TaskResult) -> None:
+        """Take in all that a task reports, apart from its output."""
+        report = self.context.report
+        report.retries += result.retries
+        report.bytes_read += result.bytes_read
+        report.compute_seconds += result.seconds
+        report.guessed_encodings |= result.guessed_encodings
+        report.status = result.status or report.status
+        self.rows_owed += result.rows_owed
+        if result.findings:
+            self.on_findings(result.findings)
+        for message in result.log:
+            log.info("%s", message)
+        for number in result.skipped:
+            self._skip(number)
+        for seen, (origin, error, attempts, ends_input) in enumerate(result.faults, 1):
+            await self.fail(origin, error.unpack(), attempts, ends_input)
+            if not seen % _FAULTS_IN_A_TURN:
+                await anyio.lowlevel.checkpoint()
+        for number, increments in result.counters.items():
+            self.count(number, increments)
+
+    async def commit(self, spans: list[Span], blocks: list[tuple[int, Any]]) -> None:
+        """The one place where output starts to count. A deadline cannot cut it in two."""
+        report = self.context.report
+        async with self.sink.lock:
+            with anyio.CancelScope(shield=True):
+                await self.sink.commit(self.branch, spans, blocks)
+            for start, end in spans:
+                whole = self._inputs.cover(start, end)
+                for number in _within(self._counters, range(floor(start), ceil(end))):
+                    counters.add_to_report(self._counters.pop(number), report)
+                for number in _within(self._cleanups, whole):
+                    del self._cleanups[number]
+                self.journal.close(whole)
+                failed = _within(self._not_done, whole)
+                self._not_done.difference_update(failed)
+                self._done += len(whole) - len(failed)
+                report.done += len(whole) - len(failed) if self.first_stage else 0
+        self._committed.notify()
+
+    async def wait_until_all_are_whole(self) -> None:
+        while not self._inputs.all_whole:
+            await self._committed.wait()
+
+    def pending(self) -> list[Any]:
+        """The inputs that have neither committed whole nor failed."""
+        numbers = (n for n in self._inputs.unfinished() if n not in self._not_done)
+        return list(map(self.name_of, numbers)) + self.unread()
+
+    def _skip(self, number: int) -> None:
+        self.context.report.skipped += 1
+        self._not_done.add(number)
+
+
+def _within(numbers: set[int] | dict[int, Any], span: range) -> list[int]:
+    if len(numbers) < len(span):
+        return [number for number in numbers if number in span]
+    return [number for number in span if number in numbers]

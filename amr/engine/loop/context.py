@@ -1,0 +1,155 @@
+"""What all the stages of one running job share."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import weakref
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import anyio
+
+from amr.common import scratch
+from amr.common.checks import KIB, MIB
+from amr.common.limits import FairSemaphore
+from amr.common.retry import RetryPolicy
+from amr.engine.loop.failures import FailureLog, OnFailure
+from amr.engine.loop.resources import Resources
+from amr.engine.task.blocks import Block
+from amr.engine.task.reducer import Reducer
+from amr.engine.task.task import TaskSettings
+from amr.report import Report
+from amr.workers.executor import Executor
+from amr.workers.job_code import JobCode, PickledFunction
+from amr.workers.protocol import Function
+from amr.workers.remote import Remote
+
+Held = TypeVar("Held", bound=Block | Remote)
+
+_TINY = 768 * KIB  # built-in work that is done sooner than a worker starts
+_LARGEST_REPLY = 8 * MIB
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """A job's run options, checked."""
+
+    retry: RetryPolicy = field(default_factory=RetryPolicy)
+    timeout: float | None = None
+    skip_errors: bool = False
+    deadline: float | None = None
+    concurrency: int = 100
+    on_failure: OnFailure | None = None
+    output: str | None = None
+    """The file that the job replaces, which it must neither read nor empty by mistake."""
+
+
+@dataclass(eq=False, repr=False)
+class Context:
+    """One job's options, report and share of the runtime's resources."""
+
+    resources: Resources
+    policy: Policy
+    services: object = None
+    """For sources. The engine does not look at it."""
+    code: JobCode = field(default_factory=JobCode)
+
+    def __post_init__(self) -> None:
+        self.report = Report()
+        self.failures = FailureLog(self.report, self.policy.skip_errors, self.policy.on_failure)
+        self.profile = self.resources.executor.profile
+        self.places = FairSemaphore(self.policy.concurrency)
+        """For coroutines and fetches in flight, where `sharers` is more than one."""
+        self.sharers = 0
+        timeout = self.policy.deadline
+        self.deadline = anyio.current_time() + timeout if timeout else float("inf")
+        self._parent: Context | None = None
+        self._tiny_left = _TINY
+        self._folder: str | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self.resources.jobs += 1
+        try:
+            yield
+        finally:
+            self.resources.jobs -= 1
+            self.failures.put_in_order()
+            self.resources.executor.release(self.code)
+            if self._folder and os.path.exists(self._folder):  # noqa: ASYNC240 (one stat)
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(shutil.rmtree, self._folder, True)
+
+    def aside(self) -> Context:
+        """A context for work on the job's behalf that must not show in its report."""
+        aside = Context(self.resources, replace(self.policy, on_failure=None), code=self.code)
+        aside._parent, aside._folder, aside._tiny_left = self, self._folder, self._tiny_left
+        return aside
+
+    @property
+    def folder(self) -> str:
+        """Where this job's temporary files go. `scratch.new_path` makes it."""
+        if self._parent:
+            return self._parent.folder
+        if self._folder is None:
+            self._folder = os.path.join(self.resources.folder, os.urandom(8).hex())
+        return self._folder
+
+    @property
+    def slots(self) -> int:
+        return self.resources.executor.slots
+
+    def settings_for(self, sink: Reducer) -> TaskSettings:
+        merged_whole = self.profile.remote and sink.merges_in_a_tree
+        return TaskSettings(
+            max(self.resources.memory // 3 // self.slots, 16 * KIB),
+            1 if merged_whole else sink.partitions(self.slots),
+            retry=self.policy.retry,
+            skip_errors=self.policy.skip_errors,
+        )
+
+    def prepare(self, function: Function, builtin: bool) -> PickledFunction:
+        """A user's functions are copied now, as they are when the job starts."""
+        prepared = PickledFunction(function, self.code)
+        if self.profile.pickles and not builtin:
+            prepared.freeze()
+        return prepared
+
+    def warm_up(self, preload: Sequence[str] = ()) -> None:
+        """This job will not be tiny, so have the workers start while its inputs arrive."""
+        self._tiny_left = 0
+        self.resources.warm_up(preload)
+
+    def place(self, builtin: bool, weight: int, first_stage: bool) -> tuple[Executor, str | None]:
+        """Where a task runs, and where it may spill."""
+        resources = self.resources
+        if self.profile.remote:
+            return resources.executor, None
+        if builtin and weight <= (self._tiny_left if first_stage else 4 * self._tiny_left):
+            self._tiny_left -= weight if first_stage else 0
+            return resources.thread, self._folder
+        self._tiny_left = 0
+        return resources.executor, self.folder
+
+    def allowance(self) -> int:
+        """Bytes of output that the next task may send back in memory."""
+        room = self.resources.memory // 8 - self.resources.held
+        return max(0, min(room // self.slots, _LARGEST_REPLY))
+
+    def hold(self, block: Held) -> Held:
+        """Count a block against memory, or own its file, for as long as anything refers to it."""
+        if isinstance(block, Block):
+            if isinstance(block.store, str):
+                self.report.bytes_spilled += block.size
+                scratch.remove_with(block, block.store)
+            else:
+                self.resources.held += block.size
+                weakref.finalize(block, _let_go, self.resources, block.size).atexit = False
+        return block
+
+
+def _let_go(resources: Resources, size: int) -> None:
+    resources.held -= size

@@ -1,0 +1,79 @@
+"""The one place where a checkpoint hooks into the engine. By default, nothing is stored."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Container, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, Protocol
+
+from amr.engine.loop.context import Context
+from amr.engine.task.order import Point, Span
+from amr.engine.task.parts import Part, Records
+from amr.engine.task.program import Recorder
+from amr.engine.task.task import TaskResult
+
+
+class Replaying(Protocol):
+    """What a journal may ask of its running branch."""
+
+    context: Context
+
+    def name_of(self, number: int) -> object: ...
+    def count(self, number: int, increments: Counter[Any]) -> None: ...
+    async def replay(self, part: Part) -> None:
+        """Put stored output into the last segment, past every step."""
+
+
+class Journal:
+    """Replays a branch's stored output, and stores its new output. This one does neither.
+
+    An input has an identity, such as its URL, and a version that changes with its content. A
+    version of None says that a change would not show, so the input is never reused.
+    """
+
+    recorder: Recorder | None = None
+    """If there is one, each input's output is kept apart, and it sees the last segment's."""
+    cut_points: Container[Point] = ()
+    """Where the source cut an input. What lies between two is reused whole or not at all."""
+
+    def version_of(self, identity: object) -> Any:
+        """The version of an input that is stored whole, or None."""
+        return None
+
+    def begin(self, number: int, identity: object, version: object) -> None:
+        """From now on, store this input's output, in place of what is stored."""
+
+    async def resume(self, number: int, identity: object, version: object) -> list[Span]:
+        """Replay what is stored of this version of an input, and return the spans that are not."""
+        return [(number, number + 1)]
+
+    async def resume_items(self, items: Records, put: Callable[[Part], Awaitable[None]]) -> None:
+        """Replay the items that are stored, and `put` the others."""
+        await put(items)
+
+    async def before(self, parts: Sequence[Part]) -> None:
+        """These parts are about to go to a worker."""
+
+    async def after(self, parts: Sequence[Part], result: TaskResult, from_source: bool) -> None:
+        """A worker has run these parts."""
+
+    def count(self, number: int, within: Part, increments: Counter[Any]) -> None:
+        """A coroutine has added to counters for this input."""
+
+    def mark_failed(self, number: int, within: Part) -> None:
+        """This part of an input had a failure, which a later run must meet again."""
+
+    def close(self, inputs: range) -> None:
+        """These inputs have committed whole."""
+
+
+class Journals:
+    """A job's journals, and the store behind them. These store nothing."""
+
+    def journal_for(self, branch: object, state: Replaying) -> Journal:
+        return Journal()
+
+    def opened(self, context: Context) -> AbstractAsyncContextManager[object]:
+        """The job runs inside this block."""
+        return nullcontext()

@@ -1,0 +1,105 @@
+"""A user's function as a step, wherever it runs: its arguments, and what its results mean."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain, compress
+from types import GeneratorType
+from typing import Any, Literal
+
+from amr.common.copying import Snapshot, is_frozen
+from amr.common.read_ahead import once_through, refuse_table
+from amr.engine.task.chunks import Chunk, Origin
+from amr.errors import InputError, UsageError
+
+Verb = Literal["map", "filter", "flat_map", "map_batches"]
+
+
+COLLECTIONS = frozenset({list, tuple, set, frozenset, type({}.items()), type({}.values())})
+"""Results that hold all their records already, so that none can change as the next is read."""
+DROPPED: Any = object()
+"""The result of a call that failed for good."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call:
+    """A user's function, and what its results mean."""
+
+    verb: Verb
+    function: Callable[[Any], Any]
+    name: str
+    size: int | None = None
+    """The most records in one call of `map_batches`."""
+    builtin = False
+
+    def identity(self) -> object:
+        return self.verb, self.name, self.size
+
+    @property
+    def expands(self) -> bool:
+        return self.verb in ("flat_map", "map_batches")
+
+    def arguments(self, chunk: Chunk) -> Chunk:
+        """What each call is given: a record, or for `map_batches` a list of them."""
+        if self.verb != "map_batches":
+            return chunk
+        records, locate = chunk
+        size = self.size or len(records) or 1
+        batches = [list(records[at : at + size]) for at in range(0, len(records), size)]
+        return Chunk(batches, lambda index: locate(index * size))
+
+    def invoke(self, argument: Any) -> Any:
+        """Each attempt at a batch gets a list of its own, which it is free to use up."""
+        return self.function(argument.copy() if self.verb == "map_batches" else argument)
+
+    def batch(self, chunk: Chunk, index: int) -> Chunk:
+        """The records behind one of `map_batches`' arguments."""
+        size = self.size or len(chunk.records)
+        return chunk.slice(index * size, (index + 1) * size)
+
+    def shape(self, arguments: Chunk, results: list[Any], any_dropped: bool) -> Chunk:
+        """The records that these calls pass on."""
+        if any_dropped:
+            kept = [result is not DROPPED for result in results]
+            arguments, results = arguments.where(kept), list(compress(results, kept))
+        if self.verb == "map":
+            return Chunk(results, arguments.locate)
+        if self.verb == "filter":
+            return arguments.where(results)
+        ends: list[int] = []
+
+        def locate(index: int) -> Origin:
+            if not ends:
+                ends.extend(accumulate(map(len, results)))
+            return arguments.locate(bisect_right(ends, index))
+
+        return Chunk(list(chain.from_iterable(results)), locate)
+
+    def iterate(self, result: Any) -> Iterator[Any]:
+        """Over what one call of `flat_map` or `map_batches` gave."""
+        if type(result) is not GeneratorType:
+            refuse_table(result, f"the result of {self.name}")
+        try:
+            return once_through(result)
+        except TypeError:
+            self.refuse_awaitables([result])
+            raise InputError(
+                f"{self.name} must return an iterable or yield, but it returned "
+                f"{type(result).__name__}; return [] for no records"
+            ) from None
+
+    def refuse_awaitables(self, results: Sequence[Any]) -> None:
+        if any(issubclass(kind, Awaitable) for kind in set(map(type, results))):
+            for result in results:
+                getattr(result, "close", object)()  # or Python warns that it was never awaited
+            raise UsageError(
+                f"{self.name} returned an awaitable, but a plain `def` or lambda runs in a worker "
+                "process. Write `async def step(x): return await ...`, or use functools.partial"
+            )
+
+
+def may_retry(argument: object) -> bool:
+    """False if a failed attempt may have used up an iterator, so that a retry would get less."""
+    return is_frozen(argument) or not Snapshot(argument).holds_iterator

@@ -1,0 +1,48 @@
+"""Counters that count only for attempts that succeed."""
+
+from collections import Counter
+from contextvars import ContextVar
+from typing import Any
+
+from amr.report import Report
+
+Increments = list[tuple[Any, int]]
+"""A user's counters have strings for names. Those of undecodable bytes have tuples."""
+
+uncommitted: ContextVar[Increments] = ContextVar("amr_increments")
+
+
+def increment(name: str, n: int = 1) -> None:
+    """Add `n` to `report.counters[name]`, if the calling step succeeds. Outside a job, do nothing.
+
+    >>> def double(n):
+    ...     amr.increment("calls")
+    ...     return 2 * n
+    >>> (await amr.items([1, 2]).map(double)).report.counters
+    Counter({'calls': 2})
+    """
+    if not isinstance(n, int | float):
+        raise TypeError(f"increment takes a number, not {n!r}")
+    increments = uncommitted.get(None)
+    if increments is not None:
+        increments.append((name, n))
+
+
+_UNDECODABLE = "amr:undecodable"
+
+
+def note_undecodable(name: str, places: int, whole: bool) -> None:
+    """The places in a document's pieces add up. A whole one may be decoded by several steps."""
+    key = (_UNDECODABLE, name, places) if whole else (_UNDECODABLE, name)
+    uncommitted.get([]).append((key, places))
+
+
+def add_to_report(counters: Counter[Any], report: Report) -> None:
+    for key, amount in counters.items():
+        if type(key) is not tuple or key[:1] != (_UNDECODABLE,):
+            report.counters[key] += amount
+        else:
+            _, name, *whole = key
+            report.undecodable[name] = (
+                whole[0] if whole else report.undecodable.get(name, 0) + amount
+            )

@@ -1,0 +1,45 @@
+"""The records and inputs that one task dropped."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from amr.engine.task.chunks import Origin
+from amr.workers import pickling
+from amr.workers.exceptions import PackedError
+
+_PIECE = 1000
+
+
+class Fault(NamedTuple):
+    """A record or input that is dropped. The caller's process knows its name."""
+
+    origin: Origin
+    error: PackedError
+    attempts: int
+    ends_input: bool
+
+
+class Faults:
+    """Compressed as they come, since every line of a large file may be bad."""
+
+    def __init__(self) -> None:
+        self.inputs: set[int] = set()
+        self._pieces: list[bytes] = []
+        self._latest: list[Fault] = []
+
+    def add(self, fault: Fault) -> None:
+        self.inputs.add(fault.origin[0])
+        self._latest.append(fault)
+        if len(self._latest) == _PIECE:
+            rows = [(origin, tuple(error), *rest) for origin, error, *rest in self._latest]
+            self._pieces.append(zlib.compress(pickling.dumps(rows), 1))
+            self._latest = []
+
+    def __iter__(self) -> Iterator[Fault]:
+        for piece in self._pieces:
+            for origin, error, *rest in pickling.loads(zlib.decompress(piece)):
+                yield Fault(origin, PackedError(*error), *rest)
+        yield from self._latest

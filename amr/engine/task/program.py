@@ -1,0 +1,108 @@
+"""What a worker is asked to run: a batch through a segment's steps, or a merge of blocks."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from amr.common.read_ahead import Keeper
+from amr.engine.task import counters
+from amr.engine.task.blocks import Block
+from amr.engine.task.chunks import Chunk
+from amr.engine.task.order import Span
+from amr.engine.task.parts import Part
+from amr.engine.task.reducer import Reducer
+from amr.engine.task.task import Allotment, Output, Step, StopTask, Task, TaskResult, TaskSettings
+from amr.workers.protocol import Cursor
+
+Recorder = Callable[["Program", Sequence[Part], Task], Iterator[Chunk]]
+"""Stands in for `Program.run_steps`, to store or replay what the steps give."""
+
+
+class TaskInput(NamedTuple):
+    parts: Sequence[Part]
+    allotment: Allotment
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """Reads a batch's parts, runs the fused steps, and combines their records into blocks."""
+
+    steps: tuple[Step, ...]
+    sink: Reducer
+    settings: TaskSettings
+    recorder: Recorder | None = None
+
+    @cached_property
+    def _keeper(self) -> Keeper:
+        """It lasts from task to task, so that it has to recognise a lookup table only once."""
+        return Keeper()
+
+    def __call__(self, given: TaskInput, cursor: Cursor) -> TaskResult:
+        task = Task(self.settings, given.allotment, cursor, self._keeper)
+        run = partial(self.recorder, self) if self.recorder else self.run_steps
+        with _running(task):
+            opened = [piece for part in given.parts for piece in part.opened(task)]
+            for parts in _groups(opened, self.sink.commutes):
+                task.start = parts[0].start
+                blocks = list(self.sink.combine(run(parts, task), task))
+                task.result.outputs.append(Output(_spans(parts), blocks))
+            task.keeper.check()
+        return task.result
+
+    def run_steps(self, parts: Iterable[Part], task: Task) -> Iterator[Chunk]:
+        chunks: Iterator[Chunk] = chain.from_iterable(part.chunks(task) for part in parts)
+        for step in self.steps:
+            chunks = step(chunks, task)
+        return chunks
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Merge:
+    """Turns some of a partition's blocks into one, and says what the reducing function counted."""
+
+    reducer: Reducer
+    settings: TaskSettings
+
+    def __call__(
+        self, given: tuple[Sequence[Block], Allotment], cursor: Cursor
+    ) -> tuple[Block, Counter[Any]]:
+        blocks, allotment = given
+        with _running(task := Task(self.settings, allotment, cursor)):
+            merged = self.reducer.merge(blocks, task)
+        return merged, task.result.counters.get(0, Counter())
+
+
+@contextmanager
+def _running(task: Task) -> Iterator[None]:
+    started, token = time.perf_counter(), counters.uncommitted.set(task.increments)
+    try:
+        with task.cleanup:
+            yield
+    except StopTask:
+        task.result.outputs.clear()
+    finally:
+        counters.uncommitted.reset(token)
+    task.result.seconds = time.perf_counter() - started
+
+
+def _groups(parts: Iterable[Part], commutes: bool) -> list[list[Part]]:
+    """Parts that may be combined: all of them, or else each run of neighbours."""
+    groups: list[list[Part]] = []
+    for part in sorted(parts, key=lambda part: part.start):
+        if groups and (commutes or groups[-1][-1].end == part.start):
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    return groups
+
+
+def _spans(parts: list[Part]) -> list[Span]:
+    done = (part for part in parts if part.start < part.end)  # or all of it was deferred
+    return [(run[0].start, run[-1].end) for run in _groups(done, commutes=False)]

@@ -1,0 +1,245 @@
+"""Plain functions as steps in a worker. Each call is an attempt, retried and blamed alone.
+
+A retry must see its argument as the first attempt did. Saving every argument would cost more than
+a quick function does, so a step saves only as many as `Task.saved_calls`. If a later call fails,
+the batch starts again from the caller's copy of its input, and saves them all.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any, Literal
+
+from amr.common.copying import SavedArguments, Snapshot, is_frozen
+from amr.common.mutable_types import ATOMS
+from amr.common.read_ahead import read_into
+from amr.common.retry import error_to_report
+from amr.common.sizes import weigh_all, weigh_one
+from amr.engine.task.blocks import Block, write_block
+from amr.engine.task.calls import COLLECTIONS, DROPPED, Call, may_retry
+from amr.engine.task.chunks import CHUNK_BYTES, CHUNK_RECORDS, Chunk, each_input, in_lists, regroup
+from amr.engine.task.task import FailedAttempts, StopTask, Task
+from amr.workers.exceptions import PackedError
+from amr.workers.protocol import CALL, UNTIMED
+
+Attempt = Callable[[Any], Any]
+Recover = Callable[[int, FailedAttempts], Any]
+"""From the index of a call that has failed to its result, or DROPPED."""
+
+_FEW = 256
+_STRIDE = 24  # calls between looks at the clock
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Call):
+    """A plain `def`, run in a worker."""
+
+    def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
+        unsaved = partial(self._drain, task) if self.expands else self.function
+        saved = partial(_call_and_restore, unsaved, SavedArguments(calls_overlap=False))
+        if self.verb == "map_batches":
+            runs = each_input(chunks) if task.settings.separate_inputs else [chunks]
+            chunks = (c for run in runs for c in regroup(run, self.size or 1, self.size or _FEW))
+        first = number = task.number_calls()
+        count = 16  # calls between looks at how much they return
+        for chunk in chunks:
+            arguments, start = self.arguments(chunk), 0
+            while start < len(arguments.records):
+                some = arguments.slice(start, start + count)
+                is_saved = number - first < task.saved_calls and _may_change(some.records)
+                recover: Recover = partial(_retry, saved, some, task)
+                if self.verb == "map_batches":
+                    recover = partial(self._retry_batch, saved, chunk, start, task)
+                if not is_saved:
+                    recover = partial(self._unless_changed, recover, some, task)
+                call = saved if is_saved else unsaved
+                results, any_dropped = _call_each(call, some, number, recover, task)
+                start, number = start + len(results), number + len(results)
+                if len(results) == count or len(results) < len(some.records):
+                    count = max(1, min(4 * count, CHUNK_RECORDS, CHUNK_BYTES // weigh_one(results)))
+                    some = some.slice(0, len(results))
+                if self.expands and Block in set(map(type, results)):
+                    yield from self._replay(some, results)
+                    continue
+                if not self.expands:  # to a filter, a stray one would pass for True
+                    self.refuse_awaitables(results if self.verb == "filter" else results[:1])
+                yield self.shape(some, results, any_dropped)
+
+    def _unless_changed(
+        self, recover: Recover, arguments: Chunk, task: Task, index: int, failed: FailedAttempts
+    ) -> Any:
+        """Recover from a failure whose argument was not saved, if that argument cannot change."""
+        argument, (attempts, error) = arguments.records[index], failed
+        records = argument if self.verb == "map_batches" else [argument]
+        calls_again = len(records) > 1 or task.settings.retry.delay(error, attempts) is not None
+        if calls_again and _may_change(records) and Snapshot(tuple(records)).states:
+            task.result.unsaved_failure = task.cursor[CALL], PackedError.pack(error)
+            raise StopTask
+        return recover(index, failed)
+
+    def _retry_batch(
+        self,
+        call: Attempt,
+        chunk: Chunk,
+        offset: int,
+        task: Task,
+        index: int,
+        failed: FailedAttempts,
+    ) -> Any:
+        """Again as a whole; failing that, record by record, so that only bad ones are blamed."""
+        batch = self.batch(chunk, offset + index)
+        alone = len(batch.records) == 1 or not may_retry(tuple(batch.records))
+        whole = Chunk([list(batch.records)], batch.locate)
+        result = _retry(call, whole, task, 0, failed, blamed=batch if alone else None)
+        if alone or result is not DROPPED:
+            return result
+        # Numbered apart from other calls, because they happen only on some runs of this batch.
+        number = (1 << 61) + hash((task.cursor[CALL],)) % (1 << 61)
+        singles = Chunk([[record] for record in batch.records], batch.locate)
+        recover = partial(_retry, call, singles, task)
+        results, _ = _call_each(call, singles, number, recover, task, to_the_end=True)
+        return [record for one in self._replay(singles, results) for record in one.records]
+
+    def _drain(self, task: Task, argument: Any) -> Sequence[Any] | Block:
+        """All that one call yields. None of it moves on before the call has succeeded."""
+        result = self.function(argument) if self.verb == "flat_map" else self.invoke(argument)
+        if type(result) in COLLECTIONS:
+            return [*result]  # the next call may refill it
+        iterator, held, keeper = self.iterate(result), list[Any](), task.keeper
+        ended, weight = read_into(held, iterator, keeper.keep, *task.next_slice(_FEW)), 0
+        drained: Sequence[Any] | Block = held
+        for some in () if ended else (rest := _lists_from(iterator, task)):
+            held += some
+            if (weight := weight + weigh_all(some)) > task.memory // 8:
+                drained = write_block(chain(in_lists(held), rest), 0, task.folder)
+                break
+        if keeper.has_new_tables:
+            keeper.check()
+        return drained
+
+    def _replay(self, arguments: Chunk, results: list[Any]) -> Iterator[Chunk]:
+        for index, result in enumerate(results):
+            one = arguments.slice(index, index + 1)
+            lists: Iterable[Any] = result if isinstance(result, Block) else [result]
+            for records in lists:
+                yield self.shape(one, [records], records is DROPPED)
+            if isinstance(result, Block):
+                result.discard()
+
+
+def attempt_each(call: Attempt, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
+    """For a built-in step whose calls need what a user's get: retries, blame and counters."""
+    number = task.number_calls()
+    for chunk in chunks:
+        for index in range(len(chunk.records)):
+            one = chunk.slice(index, index + 1)
+            results, dropped = _call_each(call, one, number, partial(_retry, call, one, task), task)
+            number += 1
+            if not dropped:
+                yield Chunk(results, one.locate)
+
+
+def _lists_from(iterator: Iterator[Any], task: Task) -> Iterator[list[Any]]:
+    ended, count = False, _FEW
+    while not ended:
+        some: list[Any] = []
+        ended = read_into(some, iterator, task.keeper.keep, *task.next_slice(count))
+        if some:
+            count = max(1, min(CHUNK_RECORDS, CHUNK_BYTES // weigh_one(some)))
+            yield some
+
+
+def _may_change(records: Sequence[Any]) -> bool:
+    return not ATOMS.issuperset(map(type, records)) and not all(map(is_frozen, records))
+
+
+def _call_and_restore(call: Attempt, arguments: SavedArguments, argument: Any) -> Any:
+    saved = arguments.save(argument)
+    try:
+        return call(argument)
+    except BaseException:
+        arguments.restore(saved)
+        raise
+    finally:
+        arguments.release(saved)
+
+
+def _call_each(
+    call: Attempt,
+    arguments: Chunk,
+    first: int,
+    recover: Recover,
+    task: Task,
+    to_the_end: bool = False,
+) -> tuple[list[Any], bool]:
+    """Results for the first arguments, and whether any is DROPPED. This is the hot loop."""
+    results: list[Any] = []
+    append, cursor, increments = results.append, task.cursor, task.increments
+    earlier, records, clock = task.earlier_failures, arguments.records, time.perf_counter
+    most, until = (len(records), math.inf) if to_the_end else task.next_slice(len(records))
+    any_dropped, started = False, clock()
+    numbered = enumerate(records if most == len(records) else records[:most], first)
+    for _ in range(0, most, _STRIDE):
+        for number, argument in islice(numbered, _STRIDE):
+            cursor[CALL] = number
+            if earlier and number in earlier:
+                failed = earlier[number]
+            else:
+                try:
+                    append(call(argument))
+                    if increments:
+                        task.credit(arguments, number - first)
+                    continue
+                except BaseException as error:
+                    failed = FailedAttempts(1, error)
+            append(recover(number - first, failed))
+            failed.error.__traceback__ = None  # it refers to this frame, and so to every record
+            task.saved_calls = sys.maxsize
+            any_dropped |= results[-1] is DROPPED
+        if clock() > until:
+            break
+    cursor[CALL] = UNTIMED
+    task.result.slowest_calls = max(task.result.slowest_calls, (clock() - started) / len(results))
+    return results, any_dropped
+
+
+def _retry(
+    call: Attempt,
+    arguments: Chunk,
+    task: Task,
+    index: int,
+    failed: FailedAttempts,
+    blamed: Chunk | Literal[True] | None = True,
+) -> Any:
+    """A failed `def` waits for nothing outside, so it is tried again at once.
+
+    If it fails for good, the failure is that of its own record, of the `blamed` ones, or of none.
+    """
+    (attempts, error), argument = failed, arguments.records[index]
+    try:
+        while task.settings.retry.delay(error, attempts) is not None and may_retry(argument):
+            task.increments.clear()
+            task.result.retries += 1
+            task.attempt = attempts
+            task.pulse()
+            try:
+                result = call(argument)
+            except BaseException as raised:
+                attempts, error = attempts + 1, error_to_report(error, raised)
+            else:
+                if task.increments:
+                    task.credit(arguments, index)
+                return result
+    finally:
+        task.attempt = 0
+    task.increments.clear()
+    blamed = arguments.slice(index, index + 1) if blamed is True else blamed
+    for origin in map(blamed.locate, range(len(blamed.records))) if blamed else ():
+        task.fail(origin, error, attempts)
+    return DROPPED

@@ -1,0 +1,1 @@
+"""Sources, on the loop: they turn items, paths and URLs into parts for the engine."""

@@ -1,0 +1,157 @@
+"""Users' iterables, pulled lazily on the loop."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Sized
+from contextlib import asynccontextmanager, contextmanager
+from itertools import islice
+from typing import Any
+
+import anyio
+
+from amr.common.aio import Signal, wait_out
+from amr.common.checks import MIB
+from amr.common.read_ahead import ReadAhead, once_through, refuse_table
+from amr.common.sizes import weigh
+from amr.engine.loop.feed import Feed
+from amr.errors import CtrlC, JobError, UsageError
+from amr.report import describe
+
+_TURN = 0.002  # seconds that a user's iterator may hold the loop at a time
+_FEWEST = 4  # read at once, so that a reused object shows before any is passed on
+_MOST_PENDING = 1_000_000
+
+
+class Inputs:
+    """What a user gave to a source. An iterator can be opened once."""
+
+    def __init__(self, source: str, values: Iterable[Any] | AsyncIterable[Any]) -> None:
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable | AsyncIterable):
+            raise TypeError(
+                f"amr.{source} takes an iterable or async iterable, not {type(values).__name__}"
+                "; for a single value, write [value]"
+            )
+        refuse_table(values, f"the argument of amr.{source}")
+        self.values = values
+        self._spent = False
+
+    @asynccontextmanager
+    async def open(self, feed: Feed) -> AsyncIterator[Puller]:
+        if self._spent:
+            raise UsageError(
+                "this flow's source is a one-shot iterator, and it has been read already; "
+                "pass a list, or build the flow again"
+            )
+        self._spent = isinstance(self.values, Iterator | AsyncIterator)
+        is_async = isinstance(self.values, AsyncIterable)
+        puller = (_AsyncPuller if is_async else Puller)(self.values, feed.goes_to_coroutine)
+        feed.unread = puller.unread
+        try:
+            yield puller
+        finally:
+            await puller.close()
+
+
+class Puller:
+    """Reads an iterable on the loop, because it may belong to that thread, as a cursor does."""
+
+    def __init__(self, values: Any, originals: bool) -> None:
+        self._values, self._ahead = values, ReadAhead(originals)
+        self._iterator: Iterator[Any] | None = None
+        self._pulled = 0
+        self._ended = False
+
+    async def pull(self, most: int) -> list[Any] | range:
+        """Up to so many values, or none at the end."""
+        await anyio.lowlevel.checkpoint()
+        if type(self._values) in (range, list, tuple):
+            some = self._values[self._pulled : self._pulled + most]
+            self._pulled += len(some)
+            return some if isinstance(some, range | list) else list(some)
+        if not self._ended and len(self._ahead.ready) < most:
+            with _as_the_sources_fault():
+                self._iterator = self._iterator or once_through(self._values)
+                wanted, until = (
+                    max(most - len(self._ahead.ready), _FEWEST),
+                    time.perf_counter() + _TURN,
+                )
+                self._ended = self._ahead.read(self._iterator, wanted, until)
+                if self._ended:
+                    self._ahead.check()
+        self._pulled += len(some := self._ahead.take(most))
+        return some
+
+    def unread(self) -> list[Any]:
+        """What has not been pulled. A last `...` stands for whatever cannot be listed."""
+        if not isinstance(self._values, Sized) or isinstance(self._values, Iterator):
+            return [*self._ahead.ready, ...]
+        rest = list(islice(self._values, self._pulled, self._pulled + _MOST_PENDING + 1))  # type: ignore[call-overload]
+        return [*rest[:-1], ...] if len(rest) > _MOST_PENDING else rest
+
+    async def close(self) -> None:
+        pass
+
+
+class _AsyncPuller(Puller):
+    """Reads in a task of its own, so that values can be taken as they are ready, and so that
+    stopping cancels the user's generator once and lets its cleanup await."""
+
+    def __init__(self, values: Any, originals: bool) -> None:
+        super().__init__(values, originals)
+        self._wanted = _FEWEST
+        self._error: BaseException | None = None
+        self._arrived, self._taken = Signal(), Signal()
+        self._reader = asyncio.get_running_loop().create_task(self._read())
+        self._reader.add_done_callback(lambda _: self._arrived.notify())
+
+    async def pull(self, most: int) -> list[Any]:
+        self._wanted = max(_FEWEST, min(most, 4096))
+        while not self._ahead.ready and not self._reader.done():
+            await self._arrived.wait()
+        if self._error is not None:
+            with _as_the_sources_fault():
+                raise self._error
+        self._taken.notify()
+        return self._ahead.take(most)
+
+    def unread(self) -> list[Any]:
+        return [*self._ahead.ready, ...]
+
+    async def close(self) -> None:
+        self._reader.cancel()
+        await wait_out(self._reader)
+
+    async def _read(self) -> None:
+        ahead, weight, heaviest = self._ahead, 0, 8 * MIB
+        try:
+            iterator = aiter(self._values)
+            try:
+                while True:
+                    await ahead.read_one(iterator)
+                    if (count := len(ahead.ready)) == 1:
+                        self._arrived.notify()
+                        weight = 0
+                    weight += 0 if count & 3 else 4 * weigh(ahead.ready[-1])
+                    while len(ahead.ready) >= (self._wanted if weight < heaviest else 1):
+                        await self._taken.wait()
+            except StopAsyncIteration:
+                ahead.check()
+            finally:
+                if isinstance(iterator, AsyncGenerator):
+                    await iterator.aclose()
+        except BaseException as error:
+            self._error = error
+
+
+@contextmanager
+def _as_the_sources_fault() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        raise CtrlC from error
+    except UsageError:
+        raise
+    except BaseException as error:
+        raise JobError(f"the source iterator failed: {describe(error)}") from error

@@ -1,0 +1,65 @@
+"""What a runtime's fetches share."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Hashable, Iterable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from amr.common.aio import load
+from amr.common.limits import FairSemaphore
+from amr.storage.http.rules import Request, origin_of
+
+if TYPE_CHECKING:
+    from amr.storage.http.client import Client
+    from amr.storage.http.hosts import Hosts
+
+
+class Network:
+    """A runtime's connections. aiohttp is imported only by a job that fetches."""
+
+    def __init__(self, per_host: int, allow_private: bool) -> None:
+        self.per_host = per_host
+        self.allow_private = allow_private
+        self._hosts: Hosts | None = None
+        self._shares: HostShares | None = None
+
+    async def client(self, request: Request, owner: Hashable) -> Client:
+        await load("amr.storage.http.client")
+        from amr.storage.http.client import Client
+        from amr.storage.http.hosts import Hosts
+
+        self._hosts = self._hosts or Hosts(self.per_host)
+        return Client(self._hosts, request, owner)
+
+    def shares_among(self, slots: int) -> HostShares:
+        self._shares = self._shares or HostShares(self.per_host, slots)
+        return self._shares
+
+    async def close(self) -> None:
+        if self._hosts:
+            await self._hosts.close()
+
+
+class HostShares:
+    """The per-host limit across a cluster: a task holds a share of each host it will ask."""
+
+    def __init__(self, per_host: int, slots: int) -> None:
+        self.each = max(1, per_host // slots)
+        self._tasks = per_host // self.each
+        self._gates: dict[str, FairSemaphore] = {}
+
+    @asynccontextmanager
+    async def holding(self, owner: Hashable, urls: Iterable[str]) -> AsyncIterator[None]:
+        held = []
+        try:
+            origins = set(filter(None, map(origin_of, urls)))
+            for origin in sorted(origins):  # always in one order, against deadlock
+                await self._gates.setdefault(origin, FairSemaphore(self._tasks)).acquire(owner)
+                held.append(origin)
+            yield
+        finally:
+            for origin in held:
+                self._gates[origin].release(owner)
+                if self._gates[origin].idle:
+                    del self._gates[origin]

@@ -1,0 +1,162 @@
+"""Many fetches at once: which goes next, and what happens when an attempt fails."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+
+from amr.common.aio import Signal
+from amr.common.limits import FairSemaphore
+from amr.engine.loop.context import Policy
+from amr.engine.loop.failures import log
+from amr.errors import InputError, TransientError
+from amr.inputs.delivery import Versioned
+from amr.report import describe
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Fetch:
+    """One input to fetch."""
+
+    number: int
+    host: str
+    name: str
+    """For logs."""
+    attempt: Callable[[], Awaitable[Versioned]]
+    attempts: int = 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class _HostQueue:
+    """One host's fetches."""
+
+    fetches: deque[Fetch] = field(default_factory=deque)
+    running: int = 0
+    listed: bool = False
+
+
+class HostScheduler:
+    """Orders fetches so that hosts take turns. None gets more than its share, so a slow one
+    starves no other."""
+
+    def __init__(self, concurrency: int, per_host: int) -> None:
+        self._concurrency, self._per_host = concurrency, per_host
+        self._queues: dict[str, _HostQueue] = {}
+        self._ready: deque[_HostQueue] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._ready)
+
+    def add(self, fetch: Fetch) -> None:
+        queue = self._queues.get(fetch.host) or self._queues.setdefault(fetch.host, _HostQueue())
+        (queue.fetches.appendleft if fetch.attempts else queue.fetches.append)(fetch)
+        self._relist(queue)
+
+    def take(self) -> Fetch:
+        queue = self._ready.popleft()
+        queue.running, queue.listed = queue.running + 1, False
+        fetch = queue.fetches.popleft()
+        self._relist(queue)
+        return fetch
+
+    def done(self, fetch: Fetch) -> None:
+        queue = self._queues[fetch.host]
+        queue.running -= 1
+        if not queue.running and not queue.fetches:
+            del self._queues[fetch.host]
+        self._relist(queue)
+
+    def _relist(self, queue: _HostQueue) -> None:
+        if queue.listed or not queue.fetches or queue.running >= self._per_host:
+            return
+        if not queue.running or (queue.running + 1) * len(self._queues) <= self._concurrency:
+            queue.listed = True
+            self._ready.append(queue)
+
+
+class FetchOutcomes(Protocol):
+    """Whoever waits for a `FetchPool`'s fetches."""
+
+    async def fetched(self, number: int, found: Versioned) -> None: ...
+    async def failed(self, number: int, error: Exception, attempts: int) -> None: ...
+    def retrying(self) -> None: ...
+
+
+class FetchPool:
+    """Runs fetches in a task group, `policy.concurrency` at a time, and retries those that fail.
+
+    With `places`, it shares that many with the job's other sources and coroutines.
+    """
+
+    def __init__(
+        self,
+        group: TaskGroup,
+        policy: Policy,
+        per_host: int,
+        outcomes: FetchOutcomes,
+        places: FairSemaphore | None = None,
+    ) -> None:
+        self._group, self._policy, self._outcomes, self._places = group, policy, outcomes, places
+        self._scheduler = HostScheduler(policy.concurrency, per_host)
+        self._lanes = self._unfinished = 0
+        self._finished = Signal()
+
+    def add(self, fetches: Iterable[Fetch]) -> None:
+        for fetch in fetches:
+            self._unfinished += 1
+            self._scheduler.add(fetch)
+        self._dispatch()
+
+    async def wait_for_fewer_than(self, count: int) -> None:
+        while self._unfinished >= count:
+            await self._finished.wait()
+
+    def _dispatch(self) -> None:
+        while self._scheduler and self._lanes < self._policy.concurrency:
+            self._lanes += 1
+            self._group.start_soon(self._lane, self._scheduler.take())
+
+    async def _lane(self, fetch: Fetch) -> None:
+        """One task takes fetch after fetch, which is cheaper than a task for each."""
+        while True:
+            fetch.attempts += 1
+            await self._attempt(fetch)
+            self._scheduler.done(fetch)
+            if not self._scheduler:
+                self._lanes -= 1
+                return
+            fetch = self._scheduler.take()
+            self._dispatch()
+
+    async def _attempt(self, fetch: Fetch) -> None:
+        if self._places:
+            await self._places.acquire(self)
+        outcome: Versioned | Exception
+        try:
+            outcome = await fetch.attempt()
+        except (TransientError, InputError, OSError) as error:
+            outcome = error
+        finally:
+            if self._places:
+                self._places.release(self)
+        if not isinstance(outcome, Exception):
+            await self._outcomes.fetched(fetch.number, outcome)
+        elif (delay := self._policy.retry.delay(outcome, fetch.attempts)) is None:
+            await self._outcomes.failed(fetch.number, outcome, fetch.attempts)
+        else:
+            log.info("retrying %r: %r", str(fetch.name), describe(outcome))
+            self._outcomes.retrying()
+            self._group.start_soon(self._come_back, fetch, delay)
+            return
+        self._unfinished -= 1
+        self._finished.notify()
+
+    async def _come_back(self, fetch: Fetch, delay: float) -> None:
+        await anyio.sleep(delay)
+        self._scheduler.add(fetch)
+        self._dispatch()

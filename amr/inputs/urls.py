@@ -1,0 +1,89 @@
+"""URLs as documents: the same code fetches in the caller's process and on a cluster's workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from amr.errors import InputError
+from amr.formats import decoding
+from amr.inputs.delivery import Versioned
+from amr.inputs.scheduler import Fetch, FetchOutcomes, FetchPool
+from amr.readers.document import Unread
+from amr.storage.blobs import InMemory, LocalFile
+from amr.storage.http.body import Body
+from amr.storage.http.redaction import redact, without_credentials
+from amr.storage.http.rules import Request, Response, origin_of
+
+if TYPE_CHECKING:
+    from amr.storage.http.client import Client
+
+
+@dataclass(eq=False, repr=False)
+class UrlFetcher:
+    """Makes the fetches for one source's URLs."""
+
+    client: Client
+    request: Request
+    encoding: str | None
+    new_path: Callable[[], str]
+    keep: Callable[[int, Body], None]
+    """Holds on to the owner of an input's temporary file."""
+    version_of: Callable[[str], Any] | None
+    """A URL's stored version, if there is a checkpoint."""
+
+    async def add(
+        self,
+        pool: FetchPool,
+        outcomes: FetchOutcomes,
+        first: int,
+        urls: Sequence[str],
+        names: Sequence[str],
+    ) -> None:
+        """Fetch these URLs, numbered from `first`. `names` are for logs."""
+        fetches = []
+        for number, (url, name) in enumerate(zip(urls, names, strict=True), first):
+            if origin := origin_of(url):
+                fetches.append(Fetch(number, origin, name, partial(self._fetch, number, url)))
+            else:
+                await outcomes.failed(number, _not_a_url(url), 1)
+        pool.add(fetches)
+
+    async def _fetch(self, number: int, url: str) -> Versioned:
+        body, stored = Body(self.request.max_bytes, self.new_path), None
+        if self.version_of:
+            body.checksum, stored = 0, self.version_of(url)
+        known = Response(*stored[:3]) if stored and _still_means_the_same(stored) else None
+        response = await self.client.fetch(url, body, known)
+        if response is known:
+            return Versioned(None, url, stored)
+        # A server may send a new body with its old validators, so the body is part of the version.
+        version = (*response, body.checksum) if response.validators else None
+        if known and version == stored:
+            return Versioned(None, url, stored)
+        blob, content_type = await body.finish(), response.content_type
+        if not content_type and isinstance(blob, InMemory):
+            content_type = decoding.sniffed_type(blob.data[: decoding.HEAD])
+        if isinstance(blob, LocalFile):
+            self.keep(number, body)
+        location = without_credentials(url)
+        return Versioned(
+            Unread(location, blob, self.encoding, False, content_type, response.url), url, version
+        )
+
+
+def _still_means_the_same(stored: tuple[Any, ...]) -> bool:
+    """Versions from amr 0.1 have no checksum, and it made other text of HTML."""
+    content_type, url, *_ = stored
+    return len(stored) > 3 or not decoding.is_html(url.partition("?")[0], content_type)
+
+
+def _not_a_url(name: str) -> InputError:
+    if not name.strip():
+        return InputError("an empty string is not a URL")
+    hint = "" if "://" in name else f"; did you mean https://{redact(name)}?"
+    if name.endswith((".txt", ".csv")) and "/" not in name:
+        hint = "; to fetch the URLs in a file, pass its lines"
+    return InputError(f"not an http(s) URL{hint}")

@@ -1,0 +1,1 @@
+"""Documents to records: words, lines, JSON and tables."""

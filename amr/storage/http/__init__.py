@@ -1,0 +1,1 @@
+"""Fetching one URL, within the limits and the address guard."""

@@ -1,0 +1,1 @@
+"""What a word and a phrase are."""
