@@ -108,7 +108,7 @@ def _size(part: Postings) -> int:
 
 
 class _Batch:
-    """RawText on their way into one block. Document -1 is the previous batch's last, continued."""
+    """Texts on their way into one block. Document -1 is the previous batch's last, continued."""
 
     def __init__(self, tokenizer: Tokenizer, continues_at: int) -> None:
         self._tokenizer = tokenizer

@@ -1,4 +1,4 @@
-"""RawText as arrays of word numbers, for those who need every word in its place."""
+"""Texts as arrays of word numbers, for those who need every word in its place."""
 
 from __future__ import annotations
 
