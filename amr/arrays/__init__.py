@@ -6,5 +6,5 @@ _WORTH_NUMPY = 128 << 10
 
 
 def worth_numpy(size: int) -> bool:
-    """For this many bytes of work. Importing it costs more than it saves on a small job."""
+    """Whether this many bytes of work repay the time that importing NumPy takes."""
     return size >= (_WORTH_NUMPY // 16 if "numpy" in sys.modules else _WORTH_NUMPY)

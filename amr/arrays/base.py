@@ -32,7 +32,7 @@ def run_starts(changed: Array) -> Array:
 
 
 def stable_order(values: Array) -> Array:
-    """Of integers from 0. Sorting them with their index attached is several times faster."""
+    """A stable argsort of integers from 0. Sorting with the index attached is much faster."""
     bits = len(values).bit_length()
     if values.max() >> 63 - bits:
         return values.argsort(kind="stable")
@@ -42,7 +42,7 @@ def stable_order(values: Array) -> Array:
 
 
 def gather(data: bytes | Array, starts: Array, lengths: Array) -> Array:
-    """These ranges of bytes in a row. The data must go on for CELL bytes past each."""
+    """Concatenate these ranges of bytes. The data must go on for CELL bytes past each."""
     ends = lengths.cumsum()
     size = int(ends[-1]) if len(ends) else 0
     gathered, places = np.empty(size + CELL, np.uint8), ends - lengths

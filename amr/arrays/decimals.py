@@ -12,8 +12,11 @@ MOST_DIGITS = 18
 def decimals(
     data: bytes, starts: Array, lengths: Array, mark: str = "."
 ) -> tuple[Array, Array] | None:
-    """Their digits as integers, and how many of those follow the mark. None if any is written
-    otherwise. An empty one is 0. The data must go on for MOST_DIGITS bytes past each."""
+    """Parse cells as decimal numbers.
+
+    Their digits as integers, and how many of those follow the mark. None if any is written
+    otherwise. An empty one is 0. The data must go on for MOST_DIGITS bytes past each.
+    """
     if lengths.max(initial=0) > MOST_DIGITS:
         return None
     source = np.frombuffer(data, np.uint8)

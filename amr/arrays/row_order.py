@@ -17,6 +17,7 @@ _MASKS = np.array([(1 << 64) - (1 << 64 - 8 * min(n, _DIGIT)) for n in range(9)]
 
 
 class Sorter:
+    """Sorts rows digit by digit, and looks at a further digit only for rows that are still tied."""
     def __init__(self, count: int) -> None:
         self.order = np.arange(count)
         self.places = np.arange(count if count > 1 else 0)
@@ -70,7 +71,7 @@ class Sorter:
 
 
 def _order_of(digits: Array) -> Array:
-    """Integers that span a narrow range sort faster."""
+    """An argsort, which is faster for integers that span a narrow range."""
     if (
         digits.dtype.kind == "f"
         or int(digits.max()) - int(digits.min()) >> 63 - len(digits).bit_length()
@@ -80,7 +81,7 @@ def _order_of(digits: Array) -> Array:
 
 
 def ranks(values: list[bytes], key: Any) -> Array:
-    """Python's sort, over the distinct values."""
+    """Each value's rank by `key`, from Python's sort of the distinct values."""
     keys = {value: key(value) if key else value for value in set(values)}
     rank_of = {key: rank for rank, key in enumerate(sorted(set(keys.values())))}
     return np.fromiter(map(rank_of.__getitem__, map(keys.__getitem__, values)), np.int64)

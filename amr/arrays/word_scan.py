@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 
 def chunk_spans(text: bytes, unicode: bool) -> tuple[Array, Array]:
-    """Starts and lengths, in a text that begins with a space and ends with PADDING."""
+    """Each chunk's start and length, in a text that begins with a space and ends with PADDING."""
     data = np.frombuffer(text, np.uint8)
     solid = (data != 32) & (data - 9 > 4)
     inside = _in_word(data, solid) if unicode else solid & (data - 28 > 3)

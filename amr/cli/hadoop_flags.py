@@ -56,7 +56,7 @@ def separate(words: list[str], ours: dict[str, bool]) -> tuple[list[str], list[t
 
 
 def job_arguments(flags: list[tuple[str, str]]) -> dict[str, Any]:
-    """For `run_streaming`."""
+    """Hadoop's flags as keyword arguments for `run_streaming`."""
     given: dict[str, list[str]] = {}
     for name, value in flags:
         if name in _GENERIC and not given.keys() <= _GENERIC:

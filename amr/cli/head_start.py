@@ -25,7 +25,7 @@ _PRELOAD = {
 
 @contextmanager
 def head_start(words: Sequence[str]) -> Iterator[Supervisor | None]:
-    """A guess from the bare command line, whose parsing needs the very imports that take time."""
+    """Start workers early if the raw command line suggests a large job. Parsing it takes time."""
     command, *arguments = words or [""]
     lists = [path for flag, path in pairwise(arguments) if flag in ("-i", "--inputs-from")]
     has_many = any(_looks_large(path, 4 * KIB) for path in lists)

@@ -18,7 +18,7 @@ _COLUMN_TITLE = re.compile(r"(?i)(?:url|uri|link|address|input|path|file(?:name)
 
 
 def read_inputs(path: str) -> list[str]:
-    """One a line. Blank lines, `#` comments and a column's title are passed over."""
+    """The inputs in a `-i` file, one a line, without blanks, `#` comments or a column's title."""
     names = [name for name in map(_first_cell, _lines(path)) if name]
     if names and _COLUMN_TITLE.fullmatch(names[0]) and not os.path.exists(names[0]):
         del names[0]
@@ -34,7 +34,7 @@ def holds_urls(path: str) -> bool:
 
 
 def read_stopwords(path: str) -> list[str]:
-    """Separated by spaces, commas or semicolons. `#` starts a comment, as does Snowball's `|`."""
+    """The words between spaces, commas or semicolons. `#` or Snowball's `|` starts a comment."""
     lines = (re.split(r"\||\s#\s", line)[0] for line in _lines(path))
     return [word.strip('"') for line in lines for word in re.findall(r"[^\s,;、]+", line)]
 

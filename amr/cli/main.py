@@ -29,7 +29,7 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
-    """Imports only the command that runs."""
+    """A command group that imports only the command that runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -42,7 +42,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(_COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> int:
-        """The exit status. click itself would answer Ctrl-C and a closed pipe with 1."""
+        """Run the command for its status. click would answer Ctrl-C or a closed pipe with 1."""
         try:
             return int(super().invoke(ctx) or 0)
         except KeyboardInterrupt:

@@ -114,7 +114,7 @@ A run goes on past a failed input, names it on stderr and exits 1."""
 
 @contextmanager
 def usage_errors() -> Iterator[None]:
-    """The library checks options; here, its complaints are the user's mistakes."""
+    """Turn the library's complaints about options into usage errors."""
     try:
         yield
     except (ValueError, TypeError) as error:

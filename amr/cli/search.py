@@ -15,7 +15,7 @@ from amr.index.search import Index
 
 
 class _KeepsMinusWords(click.Command):
-    """`-old` is a word to leave out, and not `-o ld`."""
+    """A command that takes `-old` for a word to leave out, and not for `-o ld`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         def is_word(argument: str) -> bool:

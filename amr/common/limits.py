@@ -39,7 +39,7 @@ class FairSemaphore:
             self._admit(min(self._waiting, key=self._held.__getitem__))
 
     def overbook(self) -> None:
-        """Admit one owner that holds nothing, although the gate is full; at most double it."""
+        """Admit one owner that holds nothing, although no place is free; up to twice the places."""
         starved = next((owner for owner in self._waiting if not self._held[owner]), None)
         if starved is not None and self.free > -self.size:
             self._admit(starved)

@@ -37,7 +37,7 @@ class Buffer(NamedTuple):
 
 @functools.lru_cache(1024)
 def mutable_kind(cls: type) -> Container | Buffer | None:
-    """None for a type that is immutable, or is not plain data. Tuples are containers."""
+    """How to read and write values of this type; None if it is immutable or not plain data."""
     for base in cls.__mro__:
         if kind := _BUILT_IN.get(base) or _BY_NAME.get(
             (base.__module__.partition(".")[0], base.__name__)
@@ -74,7 +74,7 @@ def _read_attributes(record: object) -> list[Any]:
 
 
 def _write_attributes(record: object, parts: list[Any]) -> None:
-    """Past `__setattr__`, which may validate or refuse."""
+    """Set attributes directly, since `__setattr__` may validate or refuse."""
     slots = _slots(record)
     for name, value in zip(slots, parts, strict=False):
         if value is not _UNSET:

@@ -27,7 +27,7 @@ _WATCHED = 2  # records that an iterator has yielded last, and may still be work
 
 
 def once_through(values: Iterable[T]) -> Iterator[T]:
-    """Calls `__iter__` once, as a for-loop does. Each `islice` would call it, and some rewind."""
+    """An iterator that calls `__iter__` once, as a for-loop does. Some rewind at each call."""
     return values if type(values) is types.GeneratorType else (value for value in values)
 
 
@@ -48,7 +48,7 @@ def read_into(
 
 
 def refuse_table(values: object, what: str) -> None:
-    """Iterating over a data frame gives its columns, which nobody means."""
+    """Raise for a data frame: iterating over one gives its columns, which nobody means."""
     if hasattr(type(values), "columns") and hasattr(type(values), "shape"):
         raise UsageError(
             f"{what} is a {type(values).__name__}, which yields columns and not rows; use "
@@ -172,7 +172,7 @@ class ReadAhead:
         self._tables: dict[int, Any] = {}
 
     def read(self, iterator: Iterator[Any], most: int, until: float) -> bool:
-        """As `read_into`."""
+        """Read up to so many records, as `read_into` does."""
         self._start_watching()
         ended = read_into(self.ready, iterator, self._keep, most, until)
         self._stop_watching()
@@ -191,7 +191,7 @@ class ReadAhead:
         return some
 
     def check(self) -> None:
-        """Call it when the source has ended."""
+        """When the source has ended, refuse the job if it changed a table that it had yielded."""
         self._keeper.check()
 
     def _keep(self, record: Any) -> Any:

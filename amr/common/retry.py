@@ -29,7 +29,7 @@ class RetryPolicy:
         return min(_FIRST * 2.0 ** min(attempts - 1, 20), _LONGEST) * _jitter.uniform(0.5, 1.5)
 
     def for_lost_workers(self) -> "RetryPolicy":
-        """For a worker that died outside any one call, which is no input's fault."""
+        """The policy for a worker that died outside any one call, which is no input's fault."""
         return RetryPolicy(max(self.retries, _FREE_LOSSES))
 
 

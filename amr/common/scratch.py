@@ -12,7 +12,7 @@ from amr.errors import DiskFullError
 
 
 def new_path(folder: str) -> str:
-    """The folder is made when it is first needed; most jobs never need it."""
+    """An unused path in the folder, which is made only now: most jobs never need it."""
     with explaining_full_disk(), suppress(FileExistsError):
         os.mkdir(folder, 0o700)
     return os.path.join(folder, os.urandom(8).hex())
@@ -29,7 +29,7 @@ def remove(path: str) -> None:
 
 
 def remove_with(owner: object, path: str) -> None:
-    """Free the disk as soon as nothing refers to the owner, and not only when the job ends."""
+    """Delete the file as soon as nothing refers to its owner, and not only when the job ends."""
     weakref.finalize(owner, remove, path).atexit = False
 
 

@@ -26,7 +26,7 @@ MarkFinder = Callable[[], str]
 
 
 def amount(value: Any, decimal_mark: MarkFinder = str) -> int:
-    """In units of 1/UNIT. The decimal mark is asked for only where it decides, as in 1,250."""
+    """A field's value in units of 1/UNIT. `decimal_mark` is asked only where it decides: 1,250."""
     if type(value) is int:
         return value * UNIT
     if isinstance(value, list):

@@ -39,7 +39,7 @@ class ChunkCounts:
         self._loose_size = self._packed_size = 0
 
     def add_text(self, text: bytes) -> None:
-        """Best in slices of about SCAN bytes."""
+        """Count a text's chunks. Slices of about SCAN bytes are fastest."""
         self._unscanned.append(text)
         self._unscanned_size += len(text)
         if self._unscanned_size >= SCAN:
@@ -74,7 +74,7 @@ class ChunkCounts:
         return self._packed_size + 100 * len(self.loose) + self._loose_size
 
     def merged(self) -> Counts:
-        """Everything so far, as `add_counts` takes it."""
+        """All counts so far, in the form that `add_counts` takes."""
         self._scan()
         self._sort()
         for width, pieces in self.packed.items():

@@ -25,7 +25,7 @@ _ESCAPED = re.compile("\v(.)")
 
 
 def look_up(value: Any, path: str) -> Any:
-    """A dotted path. A number picks from a list; any other name is looked up in each element."""
+    """The value at a dotted path. A number picks from a list; a name is sought in each element."""
     if isinstance(value, dict):
         if path in value:
             return value[path]
@@ -123,7 +123,7 @@ def trimmed(cells: list[str]) -> list[str]:
 
 
 def key_texts(value: Any) -> list[str]:
-    """A list counts once under each of its elements."""
+    """The keys that a value counts under: one, or one for each element of a list."""
     if isinstance(value, list):
         return [text for item in value for text in key_texts(item)] or [""]
     return [key_text(value)]

@@ -177,7 +177,7 @@ class _Totals:
         amount_of: Callable[[Any], int],
         on_error: Callable[[int, InputError], None],
     ) -> None:
-        """The keys' columns, then any to be summed."""
+        """Add records, given as the keys' columns and then any column to be summed."""
         if self._add_quickly(columns):
             return
         for index, values in enumerate(zip(*columns, strict=True)):
@@ -192,7 +192,7 @@ class _Totals:
                 self._exact[key] += units
 
     def tally(self) -> Tally:
-        """A key may come more than once."""
+        """The totals so far. A key may come more than once."""
         rows = [*self._whole, *self._exact]
         keys = [rows] if self._keys == 1 else [column(rows, n) for n in range(self._keys)]
         scale = UNIT if self._sums else 1
@@ -201,7 +201,7 @@ class _Totals:
         return Tally.of(zip(lines, totals, strict=True), wide=self._sums)
 
     def _add_quickly(self, columns: list[list[Any]]) -> bool:
-        """For plain keys and whole numbers, which need no look at each record."""
+        """Add in bulk, if keys are plain and numbers whole; otherwise return False."""
         keys, amounts = columns[: self._keys], columns[-1]
         if not all(set(map(type, values)) <= _SIMPLE for values in keys):
             return False

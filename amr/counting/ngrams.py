@@ -31,7 +31,7 @@ def ngram_tallies(tokenizer: Tokenizer, texts: Iterable[bytes], most: int) -> It
 
 
 def _tally(tokenizer: Tokenizer, words: list[str], numbers: Array) -> Tally:
-    """The numbers begin with that of a sentence's end."""
+    """Count the n-grams in a run of word numbers, which begins with that of a sentence's end."""
     n = tokenizer.ngram
     count = len(numbers) - n + 1
     rows = np.zeros((count, n + n % 2), np.int32)  # whole 64-bit columns

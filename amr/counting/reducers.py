@@ -17,6 +17,7 @@ from amr.engine.task.task import Task
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _SortTallies(Sort):
+    """A sort whose rows stay packed in tallies."""
     keyed: bool = False
 
     packed = True
@@ -46,7 +47,7 @@ class SumTallies(_SortTallies):
 
 
 class RankTallies(_SortTallies):
-    """Most common first. The sort is stable, so ties stay in the order that `SumTallies` gave."""
+    """Sorts tallies most common first. It is stable, so ties keep the order of `SumTallies`."""
 
     @property
     def key(self) -> Callable[[Any], Any]:
@@ -58,7 +59,7 @@ class RankTallies(_SortTallies):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TopCandidates:
-    """Of each tally, only the keys that could be among the most common."""
+    """A step that keeps only those keys of each tally that could be among the most common."""
 
     count: int
 

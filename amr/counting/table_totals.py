@@ -24,7 +24,7 @@ _CONTROL = re.compile(rb"[\0-\t\v]").search
 
 
 class _Cells(NamedTuple):
-    """One column's, without the quotes around them."""
+    """Where one column's cells lie in the data, without the quotes around them."""
 
     starts: Array
     lengths: Array
@@ -43,7 +43,7 @@ class TableTotals:
         self._bound = 0
 
     def add(self, rows: bytes) -> bool:
-        """False, with nothing added, unless every row is regular."""
+        """Add these rows if all are regular. Otherwise add nothing, and return False."""
         rows = rows.replace(b"\r\n", b"\n") if b"\r" in rows else rows
         text = b"".join([b"\n", rows, b"\n" * (not rows.endswith(b"\n")), word_scan.PADDING])
         if (edges := _edges(text, self._table)) is None or _has_blank_rows(
@@ -68,7 +68,7 @@ class TableTotals:
         return True
 
     def tallies(self) -> list[Tally]:
-        """With keys as `field_values.key_lines` gives them. A key may come more than once."""
+        """The totals, with keys as `field_values.key_lines` gives them. A key may recur."""
         found = []
         while self._pieces:
             (_, places), pieces = self._pieces.popitem()
@@ -127,7 +127,7 @@ def _edges(text: bytes, table: Table) -> Array | None:
 
 
 def _has_blank_rows(text: bytes, edges: Array, table: Table) -> bool:
-    """Whether any may be blank."""
+    """Whether any row may be blank."""
     data, starts = np.frombuffer(text, np.uint8), edges[: -1 : len(table.header)] + 1
     firsts = data.take(starts + (data.take(starts) == _QUOTE))
     visible = (firsts > _QUOTE) & (firsts <= ord("~"))

@@ -24,7 +24,7 @@ def by_key(tallies: Sequence[Tally]) -> Tally:
 
 
 def by_count(tallies: Sequence[Tally]) -> Tally:
-    """Most common first. Ties keep their order."""
+    """The tally sorted most common first. Ties keep their order."""
     if _are_large(tallies):
         from amr.counting import tally_arrays
 

@@ -14,7 +14,7 @@ from amr.common.packed import Tally, are_wide
 
 
 class Lines(NamedTuple):
-    """Places in a text. The lengths include each one's last byte, which is a separator."""
+    """Where lines lie in a text. Each length includes the line's last byte, a separator."""
 
     text: bytes
     starts: Array
@@ -39,7 +39,7 @@ def tally_of(data: Array, lengths: Array, counts: Array) -> Tally:
 
 
 def from_rows(rows: Array, counts: Array) -> Tally:
-    """From keys that are padded with zeros, a row each."""
+    """A tally from keys that are padded with zeros, a row each."""
     padded = np.empty((len(rows), rows.shape[1] + 1), np.uint64)
     padded[:, :-1], padded[:, -1] = rows, ord("\n")
     data = np.frombuffer(padded.tobytes().translate(None, b"\0"), np.uint8)

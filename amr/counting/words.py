@@ -107,7 +107,7 @@ class CountChunks(Reducer):
 
 
 def _in_slices(records: Iterable[Any]) -> Iterator[Any]:
-    """Records are texts, or counts from a checkpoint."""
+    """Cut texts into slices for scanning. Counts from a checkpoint pass as they are."""
     for record in records:
         yield from slices(record, SCAN) if isinstance(record, bytes) else [record]
 

@@ -45,7 +45,7 @@ def check_callable(verb: str, function: object) -> None:
 
 
 def check_plain(verb: str, function: object) -> None:
-    """For reducing functions, which run wherever the data is."""
+    """Refuse a coroutine as a reducing function, which runs wherever the data is."""
     check_callable(verb, function)
     if is_async(function):
         raise TypeError(

@@ -78,7 +78,7 @@ class JobHost:
         window: int | None = None,
         output: str | None = None,
     ) -> AsyncIterator[Job[Any]]:
-        """`window` bounds how many inputs are read ahead of the consumer."""
+        """Start a job. `window` bounds how many inputs are read ahead of the consumer."""
         stage = plan.finished()
         context = Context(self.resources, policy_from(options, output), self._network)
         job: Job[Any] = Job(plan, stage, context, _journals(stage, options), consumer, window)

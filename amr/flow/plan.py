@@ -49,7 +49,7 @@ class Plan:
         return Plan((Branch(stage),), shape, stage if live and first else None)
 
     def frequencies(self) -> Plan:
-        """Word counts take a fast path, which counts text without making a record of each word."""
+        """Count records. Words take a fast path, which makes no record for each word."""
         last_steps = {_last_words(branch) for branch in self.branches}
         words = last_steps.pop() if len(last_steps) == 1 else None
         if words is None or words.tokenizer.name == "ja":
@@ -92,7 +92,7 @@ class Planned(Generic[R_co]):
 
 
 class PlannedRecords(Planned[R_co], Generic[T_co, R_co]):
-    """One that yields records, and so can be streamed or written."""
+    """A plan that yields records, and so can be streamed or written."""
 
     __slots__ = ()
 
@@ -109,7 +109,7 @@ def _last_words(branch: Branch) -> Words | None:
 
 
 def _with_reader(branch: Branch) -> Branch:
-    """Documents go to a reader unread, so that it can take them piece by piece."""
+    """The branch with a reader first, which gets documents unread and so can divide them."""
     source, steps = branch.source, branch.steps
     if not isinstance(source, Locations):
         return branch

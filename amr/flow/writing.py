@@ -18,7 +18,7 @@ WriteRecords = Callable[[Sequence[Any]], Awaitable[None]]
 
 
 def suffixes(path: str) -> tuple[str, str | None]:
-    """Of the format and of the compression, from a name such as `counts.csv.gz`."""
+    """The suffixes of the format and of the compression, in a name such as `counts.csv.gz`."""
     *rest, last = ["", *os.path.basename(path).lower().split(".")[1:]]
     return (rest[-1], last) if last in compression.MODULES else (last, None)
 

@@ -60,7 +60,7 @@ def is_xhtml(name: str, content_type: str) -> bool:
 
 
 def sniffed_type(head: bytes) -> str:
-    """For a stream or a response that has no content type."""
+    """"text/html" if these first bytes are a page's, for input that has no content type."""
     return "text/html" if _PAGE_START.match(head) else ""
 
 
@@ -179,7 +179,7 @@ def guess(blocks: Iterable[bytes]) -> str:
 def text_to_utf8(
     blocks: Iterable[bytes], codec: str | None, on_guess: Callable[[str], None]
 ) -> Iterator[bytes]:
-    """Blocks of plain text. If `codec` is None it is guessed, and `on_guess` is told."""
+    """Decode blocks of plain text. If `codec` is None it is guessed, and `on_guess` is told."""
     if codec == "utf-8":
         yield from blocks
         return

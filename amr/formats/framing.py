@@ -28,6 +28,7 @@ class Layout:
 
 
 class Lines(Layout):
+    """Cuts at line ends."""
     seekable = True
 
     def last_cut(self, data: bytes) -> int:
@@ -35,7 +36,7 @@ class Lines(Layout):
 
 
 class Spaced(Layout):
-    """At any white space, so that one endless line can be divided too."""
+    """Cuts at any white space, so that one endless line can be divided too."""
 
     seekable = True
 
@@ -47,7 +48,7 @@ class Spaced(Layout):
 
 
 class Paragraphs(Layout):
-    """At blank lines. Being rare in some texts, they are not searched for backwards."""
+    """Cuts at blank lines. Being rare in some texts, they are not searched for backwards."""
 
     _LAST = re.compile(rb".*" + BLANK_LINE.pattern, re.DOTALL)
 
@@ -57,7 +58,7 @@ class Paragraphs(Layout):
 
 
 def count_lines(data: bytes) -> int:
-    """Newlines. Before Python 3.13, `count` is several times slower than this."""
+    """The number of newlines. Before Python 3.13, `count` is several times slower than this."""
     return len(data) - len(data.replace(b"\n", b""))
 
 
@@ -85,7 +86,7 @@ def recut(blocks: Iterable[bytes], last_cut: Callable[[bytes], int]) -> Iterator
 
 
 def split_head(blocks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
-    """At least so many first bytes, if there are, and the rest. An error waits its turn."""
+    """At least so many first bytes, if there are any, and the rest. An error comes in its place."""
     head = b""
     try:
         while len(head) < size and (block := next(blocks, None)) is not None:

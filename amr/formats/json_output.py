@@ -29,7 +29,7 @@ def encode_lines(records: Sequence[Any]) -> bytes:
 
 
 def _as_plain_data(value: Any) -> Any:
-    """For what msgspec does not know: pydantic's models, NumPy's values and paths."""
+    """Convert what msgspec does not know: pydantic's models, NumPy's values and paths."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "tolist") and not hasattr(value, "index"):
@@ -46,7 +46,7 @@ _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")  # a float, in MessagePa
 
 
 def _may_hold_nan(records: Sequence[Any]) -> bool:
-    """msgspec writes NaN and infinities as null. Its other encoder shows them, and as quickly."""
+    """Whether msgspec's JSON may hide a NaN or infinity as null. Its MessagePack shows them."""
     try:
         return bool(_NOT_FINITE.search(msgspec.msgpack.encode(records, enc_hook=_as_plain_data)))
     except (OverflowError, ValueError):
@@ -54,7 +54,7 @@ def _may_hold_nan(records: Sequence[Any]) -> bool:
 
 
 def _exact_json(value: Any) -> bytes:
-    """With NaN, infinities and lone surrogates as Python's own module writes and reads them."""
+    """JSON with NaN, infinities and lone surrogates, as Python's own module writes them."""
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value).encode()
     if isinstance(value, str) and not value.isprintable():

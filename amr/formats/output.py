@@ -41,6 +41,7 @@ class Encoder:
 
 
 class JsonLines(Encoder):
+    """One JSON value a line."""
     def encode(self, records: Sequence[Any]) -> bytes:
         from amr.formats.json_output import encode_lines  # msgspec takes time to import
 
@@ -50,6 +51,7 @@ class JsonLines(Encoder):
 
 
 class JsonArray(JsonLines):
+    """One JSON array of all the records."""
     _opened = False
 
     def encode(self, records: Sequence[Any]) -> bytes:
@@ -63,12 +65,13 @@ class JsonArray(JsonLines):
 
 
 class Text(Encoder):
+    """One record a line."""
     def encode(self, records: Sequence[Any]) -> bytes:
         return "".join(f"{_as_text(record)}\n" for record in records).encode(errors=_SURROGATES)
 
 
 class PlainTabs(Encoder):
-    """For `cut`, `sort` and `awk`: no header and no quoting."""
+    """Tab-separated rows for `cut`, `sort` and `awk`: no header and no quoting."""
 
     def encode(self, records: Sequence[Any]) -> bytes:
         if isinstance(records, Tally):  # no word holds a tab
@@ -83,7 +86,7 @@ class PlainTabs(Encoder):
 
 
 class Csv(Encoder):
-    """A header comes from the first record's field names, if it has any."""
+    """CSV, with a header from the first record's field names, if it has any."""
 
     delimiter = ","
     _started = False
@@ -118,6 +121,7 @@ class Csv(Encoder):
 
 
 class Tsv(Csv):
+    """CSV's rules, with tabs."""
     delimiter = "\t"
 
 
@@ -147,7 +151,7 @@ def _fields(record: Any) -> Mapping[str, Any] | None:
 
 
 def _cell(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """A value for a cell. A leading apostrophe keeps a spreadsheet from running it as a formula."""
     if value is None or type(value) in (int, float):
         return value
     if type(value) is not str and (

@@ -36,7 +36,7 @@ class Table(Layout):
 
     @classmethod
     def detect(cls, head: bytes, likely: str, options: TableOptions) -> Table:
-        """From a document's first bytes. Raises `InputError` if they can be read in two ways."""
+        """The table that starts with these bytes. `InputError` if they can be read in two ways."""
         text = head.decode(errors="surrogateescape")
         separator, rows = find_header(text, likely, options)
         if not rows:
@@ -57,7 +57,7 @@ class Table(Layout):
         return cls(separator, names, max([len(header.cells), *usual]), numbers)
 
     def place_of(self, name: str) -> int | None:
-        """People type headers in any letter case."""
+        """The index of the column with this name, in any letter case."""
         alike = [n for n, title in enumerate(self.header) if title == name]
         alike = alike or [n for n, t in enumerate(self.header) if t.casefold() == name.casefold()]
         if len(alike) > 1:
@@ -72,7 +72,7 @@ class Table(Layout):
         return end_of_whole_rows(data, self.separator)
 
     def sections(self, data: bytes, line: int) -> Iterator[tuple[Layout, int, int]]:
-        """Files that were joined with `cat` have further headers, which are followed."""
+        """Divide the data at further headers, as files that were joined with `cat` have."""
         table, start, lowered = self, 0, data.lower()
         while found := table._next_header(data, lowered, start):
             row, at = found
@@ -87,7 +87,7 @@ class Table(Layout):
     def columns(
         self, data: bytes, on_error: OnError
     ) -> tuple[list[list[str]], Callable[[], Sequence[int]]]:
-        """Of the rows that hold data, with a way to get the index of each row's first line."""
+        """The columns of the data rows, with a way to get the index of each row's first line."""
         text, width = data.decode(errors="replace"), len(self.header)
         if width and (columns := regular_columns(text, self.separator, width)):
             return columns, lambda: [row.line for row in rows_in(text, self.separator)]

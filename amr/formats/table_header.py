@@ -69,7 +69,7 @@ def find_header(text: str, likely: str, options: TableOptions) -> tuple[str, lis
 
 
 def refuse_other_header(header: Row, below: list[Row]) -> None:
-    """If a row below is as likely to be the header, neither is taken for it."""
+    """Raise if a row below is as likely as this one to be the header."""
     is_odd = len(header.filled) < header.width or has_numbers(header)
     for place, row in enumerate(below):
         rest = below[place + 1 :]
@@ -85,7 +85,7 @@ def refuse_other_header(header: Row, below: list[Row]) -> None:
 
 
 def has_numbers(row: Row) -> bool:
-    """Apart from a run of years, which often name columns."""
+    """Whether a row holds numbers, apart from a run of years, which often name columns."""
     numbers = [cell for cell in row.cells if _NUMBER.fullmatch(cell)]
     return bool(numbers) and not (len(numbers) > 1 and all(map(_YEAR.fullmatch, numbers)))
 
@@ -102,7 +102,7 @@ def _sample(text: str, separator: str, first_line: int) -> list[Row]:
 
 
 def _evenness(rows: list[Row]) -> tuple[float, int]:
-    """The right separator divides the most rows alike, and then into the most fields."""
+    """A separator's score: the share of rows that it divides alike, and into how many fields."""
     widths = Counter(len(row.cells) for row in rows[:_SAMPLE_ROWS] if len(row.cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
     return count / max(len(rows[:_SAMPLE_ROWS]), 1), width

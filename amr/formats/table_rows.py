@@ -20,6 +20,7 @@ _SPACED = r' ++"(?:[^"\r\n]++|"")*+" *+'  # as people type it after a comma
 
 
 class Row(NamedTuple):
+    """One row's cells, and the index of its first line."""
     line: int
     """The index of its first line."""
     end: int
@@ -32,12 +33,12 @@ class Row(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Without the empty cells at its end."""
+        """The number of cells, without the empty ones at the end."""
         return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1].strip()), 0)
 
 
 def rows_in(text: str, separator: str) -> Iterator[Row]:
-    """Slow, and unlike the csv module it has no size limit and goes on after a malformed row."""
+    """Each row, slowly. Unlike the csv module, it goes on after a malformed row."""
     edge = re.escape(separator) + r"\r\n"
     quoted_forms = _QUOTED if separator in " \t" else f"{_QUOTED}|{_SPACED}"
     field = re.compile(rf"(?:({quoted_forms})|([^{edge}]*+))(\r\n|[{edge}]|\Z)").match
@@ -67,7 +68,7 @@ def end_of_whole_rows(data: bytes, separator: str) -> int:
 
 @functools.cache
 def _whole_rows(separator: str) -> re.Pattern[bytes]:
-    """Agrees with `rows_in`. A quote that is still open ends the match, until more is read."""
+    """A pattern for whole rows, as `rows_in` reads them. An open quote ends the match."""
     edge = re.escape(separator) + r"\r\n"
     in_a_field, at_field_start = rf'(?<=[^{edge}])"', rf"(?<![^{edge}])"
     quoted = rf'{at_field_start}(?:{_QUOTED}(?=[{edge}])|(?={_QUOTED}[^{edge}])")'
@@ -79,7 +80,7 @@ def _whole_rows(separator: str) -> re.Pattern[bytes]:
 
 
 def regular_columns(text: str, separator: str, width: int) -> list[list[str]] | None:
-    """The quick way to read. None unless every row is well-formed, this wide and not blank."""
+    """The columns, read quickly; None unless every row is well-formed, this wide and not blank."""
     if '"' in text:
         if ' "' in text and re.search(rf'(?<![^{re.escape(separator)}\r\n]) +"', text):
             return None

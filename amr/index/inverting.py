@@ -51,7 +51,9 @@ class DocumentTexts(Words):
 
 @dataclass(frozen=True)
 class Invert(Reducer):
-    """A block's pieces are how many documents it starts, their table, then a piece per bucket.
+    """Turns documents' texts into postings.
+
+    A block's pieces are how many documents it starts, their table, then a piece per bucket.
 
     Documents are numbered by the order of blocks, so every partition gets every block's count.
     """

@@ -21,7 +21,7 @@ _NONE = np.empty(0, np.int64)
 
 
 class Matcher:
-    """A match is one sorted integer: the document's number, and below it the position."""
+    """Answers queries. A match is one integer: the document's number, and below it the position."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -91,7 +91,7 @@ class Matcher:
         )
 
     def _phrase(self, phrase: query.Phrase, find: Callable[[str], Array]) -> Array:
-        """Starts from its rarest word, and looks the others up in their places."""
+        """A phrase's matches: those of its rarest word that have the others in their places."""
         if not phrase:
             return _NONE
         (offset, rarest), *others = sorted(enumerate(map(find, phrase)), key=lambda p: len(p[1]))

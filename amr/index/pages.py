@@ -46,13 +46,14 @@ class Postings(NamedTuple):
 
 
 class Page(NamedTuple):
+    """One stored page of postings, with the range of its words' hashes."""
     low: int
     high: int
     data: bytes
 
 
 class Occurrences(NamedTuple):
-    """One word's. A document that was indexed in pieces comes more than once."""
+    """Where one word occurs. A document that was indexed in pieces comes more than once."""
 
     documents: Array
     counts: Array
@@ -64,7 +65,7 @@ def hash_of(word: str) -> int:
 
 
 def invert(words: list[str], numbers: Array, documents: Array, positions: Array) -> Postings:
-    """From a word number, a document and a position for each word of some texts, in order."""
+    """Postings from a word number, a document and a position for each word of some texts."""
     hashes = np.fromiter(map(crc32, map(str.encode, words)), np.uint32, len(words))
     by_hash, order, ranks = _by_hash(hashes, numbers)
     documents, positions = documents.take(order), positions.take(order)
@@ -86,7 +87,7 @@ def invert(words: list[str], numbers: Array, documents: Array, positions: Array)
 
 
 def merge(parts: Sequence[Postings]) -> Postings:
-    """Parts come in order of their documents."""
+    """Join postings whose parts come in order of their documents."""
     known: defaultdict[str, int] = defaultdict(count().__next__)
     numbers = np.concatenate(
         [np.fromiter(map(known.__getitem__, p.words), np.int32) for p in parts]

@@ -13,13 +13,14 @@ _MOST_TERMS = 1000
 
 
 class Query(NamedTuple):
+    """A parsed query."""
     required: list[list[Phrase]]
     """A document needs one phrase out of each list."""
     excluded: list[Phrase]
 
 
 def parse(text: str, tokenize: Callable[[str], list[str]]) -> Query:
-    """OR joins its two neighbours. A term that holds several words, like `re-read`, is a phrase."""
+    """Parse a query. OR joins its two neighbours; a term such as `re-read` is a phrase."""
     groups: list[list[Phrase]] = []
     excluded: list[Phrase] = []
     previous, count = "", 0

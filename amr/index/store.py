@@ -31,7 +31,7 @@ CREATE TABLE pages (id INTEGER PRIMARY KEY, low INTEGER, high INTEGER, data BLOB
 
 
 def version_in(header: bytes) -> int | None:
-    """None unless these are the first bytes of an index."""
+    """The format's version, or None unless these are the first bytes of an index."""
     ours = header.startswith(b"SQLite format 3\0") and header[68:72] == _APPLICATION_ID
     return struct.unpack_from(">I", header, 60)[0] if ours else None
 
@@ -65,6 +65,7 @@ class Writer:
 
 
 class Reader:
+    """An open index file, checked for damage."""
     def __init__(self, path: str) -> None:
         self._path, self._lock = path, threading.Lock()
         with open(path, "rb") as file:
@@ -127,6 +128,6 @@ def _directory(database: sqlite3.Connection) -> tuple[list[Any], list[Any]]:
 
 
 def _checksum(settings: str, documents: list[Any], pages: list[Any]) -> int:
-    """Of all but the pages' data, which has checksums of its own."""
+    """A CRC-32 of all but the pages' data, which has checksums of its own."""
     rows = [*(b"%d %b %d %d" % row for row in documents), *(b"%d %d %d" % row for row in pages)]
     return zlib.crc32(b"\n".join([settings.encode(), *rows]))

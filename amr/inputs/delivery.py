@@ -55,7 +55,7 @@ class Delivery:
             await self._put_whole(number, document)
 
     async def in_memory(self, document: Unread) -> Unread:
-        """For what a worker could not open, or not soon."""
+        """The document with its bytes read, for a worker that could not open it, or not soon."""
 
         def read() -> bytes:
             with document.blob.open() as file:

@@ -95,8 +95,11 @@ class Puller:
 
 
 class _AsyncPuller(Puller):
-    """Reads in a task of its own, so that values can be taken as they are ready, and so that
-    stopping cancels the user's generator once and lets its cleanup await."""
+    """Reads an async iterable.
+
+    Reads in a task of its own, so that values can be taken as they are ready, and so that
+    stopping cancels the user's generator once and lets its cleanup await.
+    """
 
     def __init__(self, values: Any, originals: bool) -> None:
         super().__init__(values, originals)

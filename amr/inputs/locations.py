@@ -43,6 +43,7 @@ _MANY_URLS = 64
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Locations:
+    """A source of documents, from URLs, paths, folders and globs."""
     inputs: Inputs
     web: bool
     disk: bool
@@ -199,7 +200,7 @@ class LocationRun:
         self.pool.add([Fetch(number, location.split("/")[2], location, download)])
 
     def _list_all(self, names: list[str]) -> list[Entry]:
-        """The job's own output is passed over in a folder, and refused where it is named."""
+        """List the files. The job's own output is passed over in a folder, and refused by name."""
         outputs = Outputs([*self._source.outputs, *filter(None, [self._context.policy.output])])
         entries = []
         for entry in chain.from_iterable(map(self._list, names)):

@@ -40,7 +40,7 @@ class Finding(NamedTuple):
 
 
 class _Orders(NamedTuple):
-    """How a worker should fetch."""
+    """What a worker needs to know to fetch one source's URLs."""
 
     request: Request
     encoding: str | None
@@ -49,7 +49,7 @@ class _Orders(NamedTuple):
 
 
 class RemoteUrls:
-    """The caller's side, for one source."""
+    """Sends one source's URLs to a cluster's workers, and takes in what they learn."""
 
     def __init__(
         self,

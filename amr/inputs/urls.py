@@ -75,7 +75,7 @@ class UrlFetcher:
 
 
 def _still_means_the_same(stored: tuple[Any, ...]) -> bool:
-    """Versions from amr 0.1 have no checksum, and it made other text of HTML."""
+    """Whether a stored version can be reused. One with no checksum had other text of HTML."""
     content_type, url, *_ = stored
     return len(stored) > 3 or not decoding.is_html(url.partition("?")[0], content_type)
 

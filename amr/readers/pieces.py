@@ -85,7 +85,7 @@ class Range(NamedTuple):
         return Text(decoding.to_utf8(data, codec), self.layout, first_line, name)
 
     def _cut_before(self, offset: int, floor: int, file: BinaryIO) -> int:
-        """0 if there is none after `floor`."""
+        """The last cut before this offset, or 0 if there is none after `floor`."""
         step = 4 * KIB
         while offset > floor:
             start = max(floor, offset - step)
@@ -162,7 +162,7 @@ def divide(
 
 
 def _as_range(document: Unread, reader: Framer) -> Range | None:
-    """None if it can only be read from its start."""
+    """The whole document as a `Range`, or None if it can only be read from its start."""
     if document.blob.size <= 0:  # files in /proc claim to be empty
         return None
     with document.blob.open() as file:
@@ -179,7 +179,7 @@ def _as_range(document: Unread, reader: Framer) -> Range | None:
 
 
 def _stream_parts(stream: Iterator[Text], spans: list[Span]) -> Iterator[DocumentPart]:
-    """A stream's length is unknown, so its offsets are mapped to fractions that never reach 1."""
+    """A stream's parts. Its length is unknown, so offsets map to fractions that never reach 1."""
     number, wanted, offset = floor(spans[0][0]), deque(spans), 0
 
     def point_at(offset: int) -> Point:
@@ -245,7 +245,7 @@ def _counted_lines(blob: Blob) -> dict[int, int]:
 
 
 def _line_at(blob: Blob, offset: int) -> int:
-    """Lines are counted only when something needs a name, and from the nearest known place."""
+    """The line number at an offset, counted on demand from the nearest known place."""
     known = _counted_lines(blob)
     at = max(place for place in known if place <= offset)
     line = known[at]

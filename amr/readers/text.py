@@ -89,7 +89,7 @@ class Words(TextReader):
         return (Chunk(words, lambda _: origin) for words in self.tokenizer.word_lists([text.data]))
 
     def read_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
-        """All at once. Which string a word came from is worked out only if someone asks."""
+        """Tokenize the strings together. Which one a word came from is worked out on demand."""
 
         @functools.cache
         def ends() -> list[int]:

@@ -21,7 +21,7 @@ Write = Callable[[bytes], Awaitable[object]]
 
 @asynccontextmanager
 async def writing(location: str) -> AsyncIterator[Write]:
-    """A local file or an `s3://` object."""
+    """A draft that replaces a local file or an `s3://` object if the block succeeds."""
     async with replacing(location) as path:
         # A cancelled open would leak its file. A pipe's may wait for ever, so that is not shielded.
         with anyio.CancelScope(shield=os.path.isfile(path)):  # noqa: ASYNC240
@@ -90,7 +90,7 @@ def _publish(draft: str, target: str) -> None:
 
 
 def first_bytes(location: str, count: int) -> bytes | None:
-    """Of the file that writing here would replace, if there is one. It blocks."""
+    """The start of the file that writing here would replace, if there is one. It blocks."""
     try:
         if location.startswith("s3://"):
             from amr.storage import s3

@@ -13,13 +13,14 @@ from amr.errors import InputError
 
 
 class Blob(Protocol):
+    """Bytes in a file, an object store or memory."""
     def __hash__(self) -> int: ...
 
     @property
     def size(self) -> int: ...
 
     def open(self) -> BinaryIO:
-        """From the start. Seekable, unless `size` is UNKNOWN."""
+        """A file that reads from the start. It is seekable, unless `size` is UNKNOWN."""
 
 
 UNKNOWN = -1
@@ -78,6 +79,7 @@ class _OneVersion(io.FileIO):
 
 
 class LocalFile(NamedTuple):
+    """A file on a disk that the workers see too."""
     path: str
     size: int
     version: str = ""
@@ -86,7 +88,7 @@ class LocalFile(NamedTuple):
 
     @classmethod
     def of(cls, path: str, status: os.stat_result) -> LocalFile:
-        """ctime shows new content even where a tool has set mtime back."""
+        """The file with its version. ctime shows new content even where mtime was set back."""
         version = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         return cls(path, status.st_size, version, None, (status.st_dev, status.st_ino))
 
@@ -111,10 +113,11 @@ class LocalFile(NamedTuple):
 
 
 class InMemory(NamedTuple):
+    """Bytes that travel to the worker with their part."""
     data: bytes
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        """As a buffer, which a pickler may send as it is and not copy."""
+        """Pickle the bytes as a buffer, which can be sent without a copy."""
         return _in_memory, (pickle.PickleBuffer(self.data) if int(protocol) >= 5 else self.data,)
 
     @property
@@ -130,6 +133,7 @@ def _in_memory(data: bytes | memoryview) -> InMemory:
 
 
 class StandardInput(NamedTuple):
+    """The caller's standard input, which can be read once."""
     size: int
     file: io.BufferedReader
 

@@ -33,7 +33,7 @@ def kind_of(head: bytes) -> str | None:
 
 
 def kinds_of_coding(header: str) -> list[str]:
-    """In the order to undo them."""
+    """The compressions that a Content-Encoding names, in the order to undo them."""
     codings = [name for name in re.findall(r"[^\s,]+", header.lower()) if name != "identity"]
     # Servers also put a charset or "none" here, and browsers ignore those.
     return [_CODINGS[name] for name in reversed(codings) if name in _CODINGS]

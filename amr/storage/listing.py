@@ -48,7 +48,7 @@ class Outputs:
 
 
 def list_files(name: str) -> Iterator[Entry]:
-    """In sorted order. As in a shell, names that start with a dot are left out unless spelled."""
+    """The files that a name stands for, sorted. As in a shell, dotfiles must be spelled out."""
     path = os.path.expanduser(name)
     if "\0" in path:
         yield Entry(name, InputError("not a path: it holds a NUL character"))
@@ -88,7 +88,7 @@ def _visit(path: str, found: bool) -> Iterator[Entry]:
 
 
 def _entries_of(folder: str) -> list[str]:
-    """As in `grep -r`, without links to folders: they would often count the same files twice."""
+    """A folder's entries. As in `grep -r`, links to folders are left out, not to count twice."""
     with os.scandir(folder) as entries:
         shown = (entry for entry in entries if not entry.name.startswith("."))
         return sorted(

@@ -20,6 +20,7 @@ _NOT_A_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|$)|[\x00-\x1f\x7f]")
 
 
 class S3Object(NamedTuple):
+    """One version of an object, as a `Blob`."""
     location: str
     size: int
     version: str
@@ -38,7 +39,7 @@ class S3Object(NamedTuple):
 
 
 class _Ranges(io.RawIOBase):
-    """Reads further ahead for as long as it is read in sequence."""
+    """A file over ranged requests, which reads further ahead while it is read in sequence."""
 
     def __init__(self, source: S3Object) -> None:
         self._source, self._position = source, 0
@@ -79,7 +80,7 @@ def list_objects(pattern: str) -> list[Entry]:
 
 
 def _matches(pattern: str) -> list[Entry]:
-    """As on a disk, a name is taken as it is before it is taken for a glob."""
+    """The objects that a name stands for. As on a disk, one that exists is never a glob."""
     bucket, key = split(pattern)
     named: list[Entry] = []
     refusal = None
@@ -123,7 +124,7 @@ def _entry(bucket: str, listed: Listed, found: bool) -> Entry:
 
 
 def _glob_pattern(key: str) -> re.Pattern[str]:
-    """It matches an object, or a prefix of one that ends in a slash."""
+    """A glob as a pattern that matches an object, or a prefix of one that ends in a slash."""
     meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     pieces = [
         meanings.get(token) or (re.sub(r"^\[!", "[^", token) if token[1:] else re.escape(token))
@@ -142,14 +143,14 @@ def holds_anything(location: str) -> bool:
 
 
 def upload(path: Path, location: str) -> None:
-    """An object appears only when its upload is complete."""
+    """Upload a file. The object appears only when its upload is complete."""
     # Few parts at once, since they share the line and each has a time limit. S3 takes 10,000.
     part = max(8 * MIB, path.stat().st_size // 9000)
     request(location, lambda store, key: store.put(key, path, chunk_size=part, max_concurrency=4))
 
 
 def upload_all(paths: Sequence[Path], prefix: str) -> None:
-    """In order; and if one fails, those before it are taken back."""
+    """Upload files in order. If one fails, those before it are deleted."""
     for count, path in enumerate(paths):
         try:
             upload(path, f"{prefix}/{path.name}")

@@ -35,6 +35,7 @@ _regions: dict[tuple[str | None, str], str] = {}
 
 
 class Listed(NamedTuple):
+    """One object in a listing."""
     key: str
     size: int
     etag: str
@@ -129,7 +130,7 @@ def _endpoint() -> str | None:
 
 @functools.lru_cache(16)
 def _store(bucket: str, region: str | None, variables: object) -> S3Store:
-    """`variables` are the environment's, so that a change in them makes a new store."""
+    """A bucket's client. `variables` are the environment's, so a change in them makes a new one."""
     endpoint = _endpoint()
     config: Any = {k: v for k, v in (("endpoint", endpoint), ("region", region)) if v}
     return S3Store(

@@ -10,4 +10,4 @@ class CommandError(Exception):
 
 
 class LastAttemptError(CommandError, InputError):
-    """The same, when the task has no attempts left."""
+    """An attempt at a command failed, and its task has no attempts left."""

@@ -10,7 +10,7 @@ from amr.streaming.splits import Split, plain_lines
 
 
 def keyed_lines(split: Split, spec: Spec) -> tuple[Iterator[bytes], Separator]:
-    """The input format's records, and what parts a key from its value in them."""
+    """The input format's records, and the separator between key and value in them."""
     if spec.input_format == "KeyValueTextInputFormat":
         blocks = (plain_lines(block, not offset) for offset, block in split.blocks())
         return blocks, Separator(spec.settings.separator(KEY_VALUE_SEPARATOR)[:1])

@@ -112,7 +112,7 @@ def _plan(sources: Plan, work: Work) -> Plan:
 def _settings(
     given: Mapping[str, object], reducers: int | None, lazy: bool, run_options: RunOptions
 ) -> Settings:
-    """Takes out the run options that Hadoop has settings for."""
+    """Hadoop's settings. The run options that they cover are taken out of `run_options`."""
     for name in ("checkpoint", "deadline"):
         if run_options.get(name):
             raise ValueError(f"a streaming job takes no {name}: it writes every part or none")

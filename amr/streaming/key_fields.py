@@ -10,7 +10,7 @@ _RANGE = re.compile(f"{_POSITION}(?:,{_POSITION})?")
 
 
 class KeyRange(NamedTuple):
-    """Fields and characters count from 1. An end of 0 is the end of the key, or of the field."""
+    """One `-k` range. Fields and characters count from 1, and an end of 0 means the very end."""
 
     first_field: int = 1
     first_char: int = 1

@@ -19,7 +19,7 @@ _LEADING_NUMBER = re.compile(rb"(-?)(\d*)(?:\.(\d*))?")
 
 
 def sort(records: Records, ordering: Ordering) -> tuple[Array, bool]:
-    """The order, and whether any two records compare equal."""
+    """The records' sorted order, and whether any two compare equal."""
     sorter = Sorter(len(records.starts))
     if not ordering.sort_by:
         sorter.by_bytes(records.data, records.starts, records.key_sizes, reverse=False)
@@ -79,7 +79,7 @@ def _plain_numbers(data: bytes, starts: Array, lengths: Array) -> Array | None:
 
 
 def _as_hadoop_reads(text: bytes) -> tuple[Decimal, int]:
-    """A number ends at the first other character. What is none lies around 0, by its first byte."""
+    """A field as Hadoop's `-n` sees it: its leading number, or else near 0 by its first byte."""
     match = _LEADING_NUMBER.match(text)
     assert match
     sign, whole, fraction = match.groups(b"")

@@ -38,7 +38,7 @@ def _hash_of_fields(records: Records, ordering: Ordering) -> Array:
 
 
 def _keys(records: Records) -> bytes:
-    """A line for each."""
+    """The records' keys, a line each."""
     data = np.frombuffer(records.data, np.uint8).copy()
     data[records.starts + records.key_sizes] = 10
     return b"".join(copied(data.tobytes(), records.starts, records.key_sizes + 1))

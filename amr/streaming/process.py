@@ -51,7 +51,7 @@ class Reporter:
         return "\n".join(self._tail.decode(errors="replace").strip().splitlines()[-20:])
 
     def hear(self, data: bytes) -> None:
-        """An empty read is the end."""
+        """Take in some of stderr. Empty bytes mean its end."""
         text = self._unfinished + (data.replace(b"\r", b"\n") or b"\n")
         cut = text.rfind(b"\n") + 1 if len(text) < 2 * _LONGEST_REPORT else len(text)
         pieces, self._unfinished = self._reports.split(text[:cut]), text[cut:]
@@ -73,7 +73,7 @@ def run(
     setting: Setting,
     reporter: Reporter,
 ) -> None:
-    """Output goes to a file, so the command can never be stuck writing while we are too."""
+    """Run a command. Its output goes to a file, so it is never stuck writing while we are too."""
     with _own_group() as group:
         process = _start(command, output, group, setting)
         try:
@@ -149,7 +149,7 @@ def _converse(
     setting: Setting,
     reporter: Reporter,
 ) -> bool:
-    """Until the command exits, or (True) stalls. Reading, writing and stderr all are progress."""
+    """Feed the command until it exits, or stalls (True). Any reading or writing is progress."""
     stdin, stderr = process.stdin, process.stderr
     assert stdin and stderr  # noqa: PT018
     os.set_blocking(stdin.fileno(), False)

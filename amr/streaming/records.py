@@ -33,7 +33,7 @@ class Records(NamedTuple):
 
     @classmethod
     def parse(cls, text: bytes, separator: Separator, joiner: bytes) -> Records:
-        """From whole lines. Afterwards every key is followed by `joiner`, even with no value."""
+        """Records from whole lines. Afterwards `joiner` follows every key, even with no value."""
         data = text + PADDING
         ends = (np.frombuffer(text, np.uint8) == 10).nonzero()[0]
         starts = np.append(0, ends + 1)[:-1]
@@ -69,7 +69,7 @@ class Records(NamedTuple):
         )
 
     def compact(self) -> Records:
-        """Without the bytes of other lines, and with narrow numbers: fit to be sent."""
+        """The same records, fit to be sent: without other lines' bytes, and with narrow numbers."""
         data = b"".join([*copied(self.data, self.starts, self.sizes), PADDING])
         narrow = np.int32 if len(data) < 1 << 31 else np.int64
         numbers = (self.sizes.cumsum() - self.sizes, self.key_sizes, self.sizes)
@@ -77,7 +77,7 @@ class Records(NamedTuple):
         return Records(data, starts, key_sizes, sizes, self.repeats)
 
     def rejoined(self, old_size: int, joiner: bytes) -> Records:
-        """With another separator after each key."""
+        """The same records, with another separator after each key."""
         ends = self.starts + self.sizes
         values = np.minimum(self.starts + self.key_sizes + old_size, ends - 1)
         at_end, size = np.full(len(ends), len(self.data)), np.full(len(ends), len(joiner))

@@ -58,7 +58,7 @@ def refusal(what: str) -> ValueError:
 
 
 class Settings(dict[str, str]):
-    """By their new names. The last setting wins, and an empty one leaves the default in force."""
+    """Hadoop's settings by their new names. The last wins, and an empty one leaves the default."""
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, object]]) -> Settings:

@@ -16,6 +16,7 @@ _COPY_BELOW = 16 * MIB
 
 
 class Shipped(NamedTuple):
+    """One file or folder that appears in each attempt's working directory."""
     name: str
     path: str
     data: bytes | None
@@ -23,7 +24,9 @@ class Shipped(NamedTuple):
 
 
 def ship(files: Iterable[str], commands: list[list[str]], far: bool) -> list[Shipped]:
-    """`files` are paths, each perhaps with `#name`. With `far`, the workers see none of our files.
+    """Prepare the files for each attempt's working directory.
+
+    `files` are paths, each perhaps with `#name`. With `far`, the workers see none of our files.
 
     Scripts that a command names in the current folder come along too, and commands are changed
     to name them as the tasks will find them.

@@ -22,13 +22,14 @@ _PAGES_IN_MEMORY = 128
 
 
 class Partition(NamedTuple):
+    """One reducer's share of the map output."""
     number: int
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
 class PartitionAndSort(Reducer):
-    """A map task has made its blocks already, because a combiner's failure must fail that task."""
+    """The shuffle. Map tasks make their own blocks, since a combiner's failure is theirs."""
 
     count: int
     finishes_empty_partitions = True
@@ -50,7 +51,7 @@ class PartitionAndSort(Reducer):
 
 
 def in_order(partition: Partition, ordering: Ordering, task: Task) -> Iterator[Records]:
-    """Sorted at once if it fits in memory; otherwise as runs on disk, which are then merged."""
+    """A partition's records, sorted at once if they fit in memory, and else as runs on disk."""
     from amr.streaming.ordering import sort
 
     most = max(task.memory // 2, 64 * KIB)
@@ -75,6 +76,7 @@ def in_order(partition: Partition, ordering: Ordering, task: Task) -> Iterator[R
 
 
 class _Run(NamedTuple):
+    """One sorted run, in pages on disk."""
     pages: Block
     fences: list[Records]
     """Each page's first line."""
@@ -117,8 +119,11 @@ def _write_run(slabs: Iterable[Records], most: int, task: Task) -> _Run:
 
 
 def _merge(runs: list[_Run], ordering: Ordering) -> Iterator[Records]:
-    """Pages are read in the order of their first lines. Whatever sorts before the next page's
-    first line is final; the rest, at most a page from each run, is carried over."""
+    """Merge sorted runs.
+
+    Pages are read in the order of their first lines. Whatever sorts before the next page's
+    first line is final; the rest, at most a page from each run, is carried over.
+    """
     import numpy as np
 
     from amr.streaming.ordering import sort

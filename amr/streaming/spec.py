@@ -38,6 +38,7 @@ class Separator(NamedTuple):
 
 
 class Ordering(NamedTuple):
+    """How a job sorts and partitions keys."""
     field_separator: bytes
     sort_by: tuple[KeyRange, ...]
     """Empty for the whole key's bytes."""
@@ -48,6 +49,7 @@ class Ordering(NamedTuple):
 
 @dataclass(frozen=True)
 class Spec:
+    """A job's commands, separators and other settings, checked."""
     settings: Settings
     mapper: list[str] | None
     combiner: list[str] | None
@@ -127,7 +129,7 @@ class Spec:
 
 
 def split_command(command: str) -> list[str]:
-    """Hadoop's way, and not a shell's: a quote also ends a word, and nothing is escaped."""
+    """A command's words as Hadoop splits them: a quote ends a word, and nothing is escaped."""
     return [word for groups in _WORD.findall(command) if (word := "".join(groups))]
 
 

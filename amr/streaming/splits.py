@@ -71,7 +71,7 @@ def _line_end_after(block: bytes, offset: int) -> int:
 
 
 def last_line_end(data: bytes) -> int:
-    """A CR at the very end may be half of a CRLF."""
+    """Where the last whole line ends. A CR at the very end may be half of a CRLF."""
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, len(data) - 1) + 1
 
 

@@ -47,6 +47,7 @@ class Work:
 
 
 class Attempt:
+    """One attempt at a map or reduce task, in its own directory."""
     def __init__(self, work: Work, task: Task, folder: str, is_map: bool, number: int) -> None:
         self.spec, self.task, self._work, self._folder = work.spec, task, work, folder
         name = f"{work.job_id}_{'m' if is_map else 'r'}_{number:06}"
@@ -129,7 +130,7 @@ def _attempting(work: Work, task: Task, is_map: bool, number: int) -> Iterator[A
 
 @dataclass(frozen=True)
 class MapTasks(Reader):
-    """Takes splits, or fetched URLs, each of which is one split."""
+    """The step that runs a mapper on each split. A fetched URL is one split."""
 
     work: Work
     builtin = False
@@ -203,6 +204,7 @@ def _by_reducer(
 
 @dataclass(frozen=True)
 class ReduceTasks:
+    """The step that runs a reducer on each partition."""
     work: Work
     builtin = False
 

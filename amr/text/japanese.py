@@ -21,7 +21,7 @@ _local = threading.local()
 
 
 def morphemes(text: str, nouns: bool, gaps: bool = False) -> Iterator[str]:
-    """With `nouns` and `gaps`, a full stop stands for each morpheme that is left out."""
+    """A text's morphemes. With `nouns` and `gaps`, a full stop stands for each one left out."""
     parse, find = _tagger().parse, (_CONTENT_NOUNS if nouns else _EVERY).findall
     text = _NOISE.sub(" ", unicodedata.normalize("NFKC", text.replace("\r", "\n")))
     if nouns:  # the dictionary takes any Latin word for a noun, "the" too
@@ -33,7 +33,7 @@ def morphemes(text: str, nouns: bool, gaps: bool = False) -> Iterator[str]:
 
 
 def _tagger() -> Any:
-    """One for each thread, since a tagger is not thread-safe."""
+    """This thread's tagger, since a tagger is not thread-safe."""
     if not hasattr(_local, "tagger"):
         import fugashi
         import ipadic

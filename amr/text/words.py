@@ -112,7 +112,7 @@ class Tokenizer:
 
     @property
     def end(self) -> str:
-        """A token that is no word."""
+        """The token that marks a sentence's end. It is no word."""
         return "\ufdd0" if self.name == "whitespace" else "."
 
     @property
@@ -121,7 +121,7 @@ class Tokenizer:
         return Tokenizer(self.name, self.keep_case, self.nouns, rule=self.rule, marks_ends=True)
 
     def without_colours(self, text: bytes) -> bytes:
-        """A log's colour codes are not text. `whitespace` promises `str.split`, and keeps them."""
+        """The text without colour codes. `whitespace` promises `str.split`, and keeps them."""
         if b"\x1b" in text and self.name != "whitespace" and self.rule > 1:
             return _COLOUR_CODE.sub(b"", text)
         return text
@@ -183,7 +183,7 @@ class Tokenizer:
         return word if not self.filters or self.keeps(word) else ""
 
     def _words_of(self, segments: Collection[str]) -> list[str]:
-        """`word_of` each. One that is all letters and digits, as most are, needs only its case."""
+        """`word_of` for each segment. Most are all letters and digits, and need only lowering."""
         if self.name == "whitespace" or self.filters:
             return list(map(self.word_of, segments))
         cased, word_of, is_normalized = (
@@ -209,7 +209,7 @@ class Tokenizer:
         return len(word) >= self.min_length and self._lower(word) not in self.stopwords
 
     def _lower(self, word: str) -> str:
-        """Python keeps the dot of Turkish İ, as a second character."""
+        """Lower-case a word. Python would keep the dot of Turkish İ, as a second character."""
         folds = self.rule > 1 and self.name != "whitespace"
         return word.lower().replace("i\u0307", "i") if folds else word.lower()
 
@@ -285,5 +285,5 @@ def _is_invisible(char: str) -> bool:
 
 @functools.lru_cache(8)
 def _stop_list(name: str, rule: int, stopwords: frozenset[str]) -> frozenset[str]:
-    """Spelled as counted words are, so that `Don’t` stops `don't`."""
+    """The stop words, spelled as counted words are, so that `Don’t` stops `don't`."""
     return frozenset(map(Tokenizer(name, rule=rule).word_of, stopwords)) - {""}

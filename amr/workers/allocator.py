@@ -19,13 +19,13 @@ KEEPING_BUFFERS = {
 
 
 def keep_buffers() -> None:
-    """For the rest of this process, which must be amr's own."""
+    """Keep freed memory for the rest of this process, which must be amr's own."""
     _set_thresholds(_TRIM_ABOVE, _MAP_ABOVE)
 
 
 @contextmanager
 def keeping_buffers() -> Iterator[None]:
-    """For one task in a Dask worker, whose nanny has set it to trim eagerly."""
+    """Keep freed memory for one task in a Dask worker, whose nanny has it trim eagerly."""
     if not (theirs := os.environ.get("MALLOC_TRIM_THRESHOLD_", "")).isdecimal():
         yield
         return

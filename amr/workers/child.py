@@ -79,6 +79,7 @@ def _answer(
 
 @dataclass(eq=False, repr=False)
 class _Job:
+    """What this worker has been sent of one job."""
     surroundings: tuple[str, list[str], dict[str, str]]
     module_states: list[ModuleState] = field(default_factory=list)
     functions: dict[int, protocol.Function | bytes] = field(default_factory=dict)
@@ -95,7 +96,7 @@ class _Jobs:
         self._garbage = 0
 
     def function_for(self, request: protocol.Request) -> protocol.Function:
-        """Also gives this process its job's folder, import path, environment and globals."""
+        """A request's function. It also sets the job's folder, path, environment and globals."""
         self._forget(request.ended_jobs)
         if request.surroundings:
             self._jobs[request.job] = _Job(request.surroundings)

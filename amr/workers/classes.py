@@ -32,7 +32,7 @@ def corrected(cls: type, reduction: Reduction) -> Reduction:
 
 
 def _fill_enum(cls: Any, contents: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
-    """With the attributes that `__init__` gave each member."""
+    """Fill a copied enum, with the attributes that `__init__` gave each member."""
     fill, state, added = contents
     fill(cls, state)
     for name, attributes in added.items():
@@ -40,7 +40,7 @@ def _fill_enum(cls: Any, contents: tuple[Any, Any, dict[str, dict[str, Any]]]) -
 
 
 def _reduce_struct(cls: Any, fill: Any) -> Reduction:
-    """A Struct's fields are fixed when the class is made, so they cannot be filled in later."""
+    """Pickle a Struct class whole: its fields are fixed when it is made."""
     import msgspec
 
     _structs[name := _names.setdefault(cls, os.urandom(16))] = cls

@@ -64,6 +64,7 @@ class _Futures:
 
 
 class Cluster(Executor):
+    """The executor for a Dask cluster."""
     profile = Profile(remote=True, batch_seconds=0.5, queued_per_slot=2)
 
     def __init__(self, client: Any, owned: bool) -> None:
@@ -71,7 +72,7 @@ class Cluster(Executor):
         self._jobs: weakref.WeakKeyDictionary[JobCode, _Futures] = weakref.WeakKeyDictionary()
 
     async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
-        """Dask cannot stop a running task, so there is no timeout."""
+        """Run a function as a Dask task. Dask cannot stop one, so there is no timeout."""
         job, pickled = function.job, function.pickled
         met: pickling.Met = []
         try:
@@ -107,8 +108,11 @@ class Cluster(Executor):
                 place.future, place.index, place.among = bundle, index, len(group)
 
     def release(self, job: JobCode) -> None:
-        """Not by `Client.cancel`: a task that is already released fails an assertion in the
-        scheduler, which then drops the client, and with it every other job."""
+        """Let go of a job's futures.
+
+        Not by `Client.cancel`: a task that is already released fails an assertion in the
+        scheduler, which then drops the client, and with it every other job.
+        """
         super().release(job)
         if (futures := self._jobs.pop(job, None)) and self._client.status == "running":
             for future in list(futures.alive):

@@ -15,11 +15,12 @@ from amr.workers.remote import Bulky
 
 
 class Result:
+    """A task's reply, and the bulky values that stay on the worker."""
     def __init__(self, reply: bytes, kept: list[Any]) -> None:
         self.reply, self.kept = reply, kept
 
     def __sizeof__(self) -> int:
-        """Dask places tasks, and spills, by this."""
+        """Its size in bytes, by which Dask places tasks and spills."""
         return len(self.reply) + sum(value.size for value in self.kept)
 
 
@@ -44,7 +45,7 @@ class SplittingPickler(pickling.Pickler):
 
 
 def kept_apart(place: int) -> Any:
-    """Only a name in the pickle: `restore` puts its caller's function in this one's place."""
+    """Stands for a bulky value in a pickle. `restore` puts its caller's function in its place."""
     raise pickle.UnpicklingError("load this with `restore`")
 
 

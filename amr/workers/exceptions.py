@@ -68,7 +68,7 @@ class PackedError(NamedTuple):
 
 
 def drop_frames(error: BaseException) -> None:
-    """Keep its traceback as text only. Frames would keep every local variable alive."""
+    """Keep an error's traceback as text only. Frames would keep every local variable alive."""
     if error.__traceback__:
         text = RemoteTraceback(sys.intern(_stack_of(error)), describe(error))
         _clear_tracebacks(error, set())

@@ -53,7 +53,7 @@ class Executor:
         job.released = True
 
     async def close(self) -> None:
-        """Call it when the runtime closes."""
+        """Let go of all that the executor holds, when the runtime closes."""
 
 
 class Stopwatch:

@@ -51,7 +51,7 @@ class JobCode:
         return surroundings()
 
     def note(self, met: pickling.Met) -> None:
-        """These functions and classes are being sent to a worker."""
+        """Note that these functions and classes are being sent to a worker."""
         if state := self._survey.extend(met):
             self.module_states.append(pickle.dumps(state))
 

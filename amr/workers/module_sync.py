@@ -59,7 +59,7 @@ def _reload(name: str) -> None:
 
 
 def _replace_code(module: ModuleType, code: CodeType) -> None:
-    """For a file that has been edited since the caller imported it."""
+    """Give functions the caller's code, if their file was edited since the caller imported it."""
     function = find_function(module, code.co_qualname)
     if function is None and code.co_qualname == code.co_name and not code.co_freevars:
         vars(module).setdefault(code.co_name, FunctionType(code, vars(module)))

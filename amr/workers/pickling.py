@@ -33,8 +33,11 @@ def dumps(
 
 
 def dumps_records(piece: Any) -> bytes:
-    """For a list of records, or a tuple of columns. Keeping track of shared objects is most of
-    pickle's work, and numbers and short strings do not need it."""
+    """Pickle records quickly.
+
+    For a list of records, or a tuple of columns. Keeping track of shared objects is most of
+    pickle's work, and numbers and short strings do not need it.
+    """
     lists = piece if type(piece) is tuple else (piece,)
     if all(map(_looks_flat, lists)):
         pickler = _FlatPickler(file := io.BytesIO(), 5)
@@ -53,6 +56,7 @@ def _looks_flat(value: Any, depth: int = 3) -> bool:
 
 
 class _FlatPickler(pickle.Pickler):
+    """The pickler for records that hold no shared objects."""
     def reducer_override(self, value: object) -> Any:
         raise pickle.PicklingError("not built in")
 
@@ -89,11 +93,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _DigestPickler(Pickler):
+    """The pickler behind `digest_of`."""
     keeps_caches = False  # a cached function may call itself
 
 
 def digest_of(function: object) -> bytes:
-    """Changes with the function's code, and with anything that is copied along with it."""
+    """A digest that changes with the function's code, and with anything copied along with it."""
     import hashlib  # it loads OpenSSL
 
     return hashlib.blake2b(_DigestPickler.dumps(function)).digest()
@@ -125,7 +130,7 @@ def loads(data: Buffer, buffers: list[Any] | None = None) -> Any:
 
 
 class Unpickler(pickle.Unpickler):
-    """Leaves the caller's classes alone when their instances come home.
+    """An unpickler that leaves the caller's classes alone when their instances come back.
 
     cloudpickle would overwrite their methods with copies, whose globals are copies too.
     """

@@ -93,7 +93,7 @@ class Worker:
         return protocol.encode(request) + encoded
 
     async def exchange(self, request: list[pickling.Buffer]) -> list[bytearray] | None:
-        """The reply's buffers, or None if the worker has gone."""
+        """Send a request, and return the reply's buffers, or None if the worker has gone."""
         try:
             await self._send(deque(request))
             (head_size,) = protocol.LENGTH.unpack(await self._read(protocol.LENGTH.size))
@@ -102,7 +102,7 @@ class Worker:
             return None
 
     async def _send(self, buffers: deque[pickling.Buffer]) -> None:
-        """Many buffers with each system call, since a batch may have one for each page."""
+        """Send many buffers with each system call, since a batch may have one for each page."""
         while buffers:
             try:
                 sent = self._socket.sendmsg(list(islice(buffers, 64)))
@@ -132,7 +132,7 @@ class Worker:
             os.killpg(self.process.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        """Blocks until a killed process is gone."""
+        """Block until a process that was killed is gone, and close its socket."""
         self.process.wait()
         self._socket.close()
 

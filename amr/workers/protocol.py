@@ -44,7 +44,7 @@ _COPY_BELOW = 4 * 1024
 
 
 def encode(message: object, met: pickling.Met | None = None) -> list[Buffer]:
-    """A length, that many bytes of pickle, then the large buffers, which are never copied."""
+    """A message: a length, that many bytes of pickle, then large buffers, which are not copied."""
     large: list[memoryview] = []
 
     def keep_inside(buffer: pickle.PickleBuffer) -> bool:

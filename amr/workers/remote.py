@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Bulky:
-    """On a cluster, the caller gets a `Remote` in place of such a value in a result."""
+    """A value that stays on a cluster. The caller gets a `Remote` in its place."""
 
     __slots__ = ()
     size: int
@@ -14,7 +14,7 @@ class Bulky:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Remote:
-    """Turns back into the value when it is passed to a function on the cluster."""
+    """A handle on a `Bulky` value, which turns back into it when passed to the cluster."""
 
     handle: Any
     size: int

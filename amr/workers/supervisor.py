@@ -33,6 +33,7 @@ def usable_cores() -> int:
 
 
 class Supervisor:
+    """Starts, lends out and stops worker processes, and owns the scratch folder."""
     def __init__(self, keep: int) -> None:
         self._keep = keep
         self._lock = threading.RLock()
@@ -49,7 +50,7 @@ class Supervisor:
         return self._folder is not None
 
     def acquire_folder(self) -> str:
-        """A private folder that lasts until every tenant has moved out."""
+        """A private folder that lasts until all who acquired it have released it."""
         with self._lock:
             if self._folder is None:
                 self._folder = tempfile.mkdtemp(prefix="amr-")

@@ -19,7 +19,7 @@ class Abandoned(BaseException):
 
 
 class _Cursor(list[int]):
-    """A thread cannot be killed, but it can be stopped when it next reports progress."""
+    """A cursor that stops an abandoned thread at its next call, since it cannot be killed."""
 
     abandoned = False
 
@@ -30,6 +30,7 @@ class _Cursor(list[int]):
 
 
 class ThreadExecutor(Executor):
+    """The executor that runs functions in a thread of this process."""
     profile = Profile(pickles=False)
 
     def __init__(self) -> None:

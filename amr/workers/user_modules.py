@@ -57,6 +57,7 @@ class Setting(NamedTuple):
 
 
 class ModuleState(NamedTuple):
+    """The code and settings that a worker must match in the user's modules."""
     process: tuple[bytes, int]
     versions: dict[str, tuple[object, ...]]
     """For each of the user's modules, a value that changes when it is reloaded."""
@@ -70,7 +71,7 @@ def this_process() -> tuple[bytes, int]:
 
 
 def claim_package(step: object) -> None:
-    """The package that a step comes from is the user's own, even if it has been installed."""
+    """Treat the package that a step comes from as the user's own, even if it is installed."""
     if isinstance(step, FunctionType) and step.__module__:
         package = step.__module__.partition(".")[0]
         if package not in (*_claimed, "amr", "__main__") and package not in sys.stdlib_module_names:
@@ -120,7 +121,7 @@ def _versions_now() -> dict[str, tuple[object, ...]]:
 
 
 class Names(NamedTuple):
-    """Those in a function's code, and in the code nested in it."""
+    """The names that a function's code, and the code nested in it, uses."""
 
     read: frozenset[str]
     """Globals that it reads or assigns."""
@@ -169,7 +170,7 @@ def find_function(module: ModuleType, qualified: str) -> FunctionType | None:
 
 
 def signature_of(value: object, module: str, met: pickling.Met) -> bytes:
-    """It raises unless the value is plain data, a module, or a function or class."""
+    """Bytes that identify plain data, a module, a function or a class. Anything else raises."""
     if isinstance(value, FunctionType) and not pickling.is_importable(value):
         # The worker's own such function is better than a copy, whose globals are copies too.
         cells = [c for c in _closure(value) if type(c) in ATOMS]
@@ -178,6 +179,7 @@ def signature_of(value: object, module: str, met: pickling.Met) -> bytes:
 
 
 class _PlainPickler(pickling.Pickler):
+    """The pickler behind `signature_of`."""
     module = ""
 
     @classmethod
@@ -215,7 +217,7 @@ def _closure(function: FunctionType) -> Iterator[object]:
 
 
 class Survey:
-    """One job's. It reports each function and global once, when it first becomes reachable."""
+    """Finds the functions and globals that one job reaches, and reports each once."""
 
     def __init__(self) -> None:
         self._seen: dict[object, object] = {}
@@ -245,7 +247,7 @@ class Survey:
         return state if any(state[1:]) else None
 
     def _visit_function(self, function: FunctionType, by_name: bool) -> None:
-        """One that goes by value takes its globals along, but not the insides of modules."""
+        """Follow a function. A copied one takes its globals along, but not modules' contents."""
         assert self._state
         module = function.__globals__.get("__name__", "")
         if by_name and not is_own(module):
@@ -270,7 +272,7 @@ class Survey:
                     self._add_setting(module, qualified, name, defaults)
 
     def _visit_modules(self, modules: list[ModuleType], names: Names) -> None:
-        """For `config.RATE` and the like."""
+        """Follow the attributes that code reads from modules, as in `config.RATE`."""
         for module in modules:  # which grows
             for name in names.mentioned & vars(module).keys() if is_own(module.__name__) else ():
                 value = vars(module)[name]

@@ -97,7 +97,7 @@ async def test_after_any_edits_and_interruptions_the_result_is_a_fresh_runs(tmp_
         edit(docs / name, "".join(lines))
 
     def step(line):
-        if line[:2] == "77" and stop_at.exists() and random.random() < 0.05:
+        if line[:2] == "77" and stop_at.exists() and random.Random(line).random() < 0.05:
             raise amr.InputError("interrupted")
         amr.increment("lines")
         return line[-2:], line[:2]

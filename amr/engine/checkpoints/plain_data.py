@@ -40,7 +40,7 @@ def value(name: str, form: Any) -> Any:
 
 
 def dumps(data: object, canonical: bool = False) -> bytes:
-    """If `canonical`, the bytes do not depend on which equal objects are the same object."""
+    """Encode plain data. If `canonical`, it does not matter which equal objects are identical."""
     file = io.BytesIO()
     writer = _Writer(file, 5)
     writer.fast = canonical
@@ -53,6 +53,7 @@ def loads(data: bytes) -> Any:
 
 
 class _Writer(pickle.Pickler):
+    """A pickler that refuses all but plain data."""
     def reducer_override(self, item: Any) -> Any:
         """Not called for the built-in scalars and containers."""
         if item is value:
@@ -69,6 +70,7 @@ class _Writer(pickle.Pickler):
 
 
 class _Reader(pickle.Unpickler):
+    """An unpickler that finds no function but `value`."""
     def find_class(self, module: str, name: str) -> Any:
         if name != "value":
             raise pickle.UnpicklingError(f"{module}.{name} is not plain data")

@@ -29,7 +29,7 @@ class Replay(Part):
 
 
 def load(replays: list[Replay]) -> None:
-    """Read the stored records of those that do not have them yet."""
+    """Read the stored records of the `Replay` parts that do not hold them yet."""
     if unread := [part for part in replays if not part.records]:
         stored = read_records(unread[0].path, [part.entry for part in unread])
         for part, records in zip(unread, stored, strict=True):

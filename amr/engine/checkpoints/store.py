@@ -32,6 +32,7 @@ COMMIT;
 
 
 class Row(NamedTuple):
+    """One entry, as the database holds it."""
     id: int
     input: bytes
     facts: bytes
@@ -39,6 +40,7 @@ class Row(NamedTuple):
 
 
 class Store:
+    """A checkpoint folder's database, and the lock that keeps a second run out."""
     def __init__(self, folder: str) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
         self.path = os.path.join(os.path.abspath(folder), "checkpoint.sqlite")
@@ -47,7 +49,7 @@ class Store:
         self._lock = threading.Lock()
 
     def try_to_claim(self) -> bool:
-        """One run at a time. The claim ends with the process, however that ends."""
+        """Take the folder's lock, if it is free. It ends with the process, however that ends."""
         try:
             fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -117,7 +119,7 @@ class Store:
 
 
 def read_records(path: str, ids: Iterable[int]) -> list[bytes]:
-    """On a connection of its own, so that any process can call it while the run holds its claim."""
+    """One entry's records. It makes its own connection, so any process can call it during a run."""
     with closing(sqlite3.connect(path, timeout=_BUSY)) as database:
         database.execute("BEGIN")
         query = "SELECT records FROM entries WHERE id = ?"
@@ -129,6 +131,6 @@ def _checksum(blobs: Sequence[bytes]) -> int:
 
 
 def _means_damage(error: Exception) -> bool:
-    """As opposed to a full disk, a lock or the like, after which the entries are still good."""
+    """Whether the file is damaged. After a full disk or a lock, its entries are still good."""
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

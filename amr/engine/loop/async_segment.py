@@ -127,7 +127,7 @@ class AsyncSegment:
         self._progress.notify()
 
     def _divided(self, parts: list[Part]) -> Iterator[Records]:
-        """Where each input's output is stored apart, no call may mix two inputs."""
+        """The parts, cut by input if a checkpoint needs calls that never mix two inputs."""
         for part in parts:
             assert isinstance(part, Records)
             yield from (

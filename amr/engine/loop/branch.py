@@ -30,7 +30,7 @@ class Sink(Protocol):
     """Where a stage's committed output goes."""
 
     async def commit(self, branch: int, spans: list[Span], blocks: list[tuple[int, Any]]) -> None:
-        """Blocks with their partitions. It is called with `lock` held."""
+        """Take these blocks, each with its partition. It is called with `lock` held."""
 
     async def room_to_admit(self, branch: int, admitted: int) -> int:
         """Wait until more inputs may be read, and say how many."""
@@ -131,7 +131,7 @@ class BranchState:
         await self.context.failures.add(failure, (self._rank, number, position or 0))
 
     async def blame(self, part: Part, error: BaseException, attempts: int) -> None:
-        """A part failed as a whole."""
+        """Name every input of a part that failed as a whole."""
         if not self.first_stage:
             raise JobError(f"reducing failed {attempts} times: {error}") from error
         for number in range(floor(part.start), ceil(part.end)):

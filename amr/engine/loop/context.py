@@ -112,7 +112,7 @@ class Context:
         )
 
     def prepare(self, function: Function, builtin: bool) -> PickledFunction:
-        """A user's functions are copied now, as they are when the job starts."""
+        """Make a function ready to run. A user's is copied now, as it is when the job starts."""
         prepared = PickledFunction(function, self.code)
         if self.profile.pickles and not builtin:
             prepared.freeze()

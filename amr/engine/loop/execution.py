@@ -109,12 +109,14 @@ class Execution:
 
 
 class _Upstream(NamedTuple):
+    """The stage before a branch, while it runs."""
     shuffle: Shuffle
     branches: list[_BranchRun]
 
 
 @dataclass(eq=False, repr=False)
 class _BranchRun:
+    """One branch's source, state and segments, wired together."""
     source: Source | Stage
     state: BranchState
     segments: list[Segment]
@@ -122,7 +124,7 @@ class _BranchRun:
 
 
 def _nothing_read(output: str, inputs: int, report: Report) -> JobError:
-    """An empty result from a mistyped name or a dead server must not replace a good one."""
+    """The error that keeps an empty result, as from a mistyped name, from replacing a good one."""
     first = report.failures[0] if inputs and report.failures else None
     reason = "no input could be read" if inputs else "found nothing to read"
     message = f"{reason}, so {output} was not written" + (f": {first}" if first else "")
@@ -153,7 +155,7 @@ async def _feed_reductions(reducer: Reducer, partitions: Partitions, feed: Feed)
 
 
 def _segments(branch: Branch, reducer: Reducer, state: BranchState) -> list[Segment]:
-    """Plain steps fuse; each coroutine is a segment of its own. Built from the far end."""
+    """A branch's steps as segments, last first. Plain steps fuse; each coroutine stands alone."""
 
     async def commit(output: Output) -> None:
         await state.commit(output.spans, output.blocks)
@@ -208,7 +210,7 @@ def _pop_plain(steps: list[Step | Await]) -> Sequence[Step]:
 
 
 async def _hand_over(inbox: Inbox, output: Output) -> None:
-    """A worker's records, a piece at a time, as parts that together fill the batch's span."""
+    """Pass a worker's records on a piece at a time, as parts that fill the batch's span."""
     ((start, end),), block = output.spans, await local(output.blocks[0][1])
     values, origins = await load_piece(block, 0) if len(block) else ([], [])
     for piece in range(1, len(block)):

@@ -22,6 +22,7 @@ _OVERHEAD = 400
 
 
 class FailureLog:
+    """Adds failures to a job's report, within its limits, and calls `on_failure`."""
     def __init__(self, report: Report, skip_errors: bool, on_failure: OnFailure | None) -> None:
         self._report, self._skip_errors, self._on_failure = report, skip_errors, on_failure
         self._kept: list[tuple[tuple[int, ...], int, Failure]] = []
@@ -30,7 +31,7 @@ class FailureLog:
         self._first_left_out: tuple[int, ...] | None = None
 
     async def add(self, failure: Failure, place: Place) -> None:
-        """Raises `JobError`, unless the job skips what fails."""
+        """Record a failure, and raise `JobError` unless the job skips what fails."""
         self._report.failed += 1
         if self._skip_errors:
             drop_frames(failure.error)

@@ -16,7 +16,7 @@ _ROUND_TRIP = 0.05  # of a batch's time: less work than that is not worth dividi
 
 @dataclass(eq=False, repr=False)
 class BatchSizer:
-    """The weight of the next batch, from how long earlier ones took."""
+    """Chooses the weight of the next batch, from how long earlier ones took."""
 
     weight: int
     seconds: float
@@ -36,12 +36,15 @@ class BatchSizer:
 
     @classmethod
     def for_user_code(cls, most: int, grain: int) -> BatchSizer:
-        """One input at a time at first, so that a few slow ones use every worker."""
+        """A sizer that starts with one input, so that a few slow ones use every worker."""
         return cls(1, 0.05, 0.01 if grain == 1 else 0.05, 1, most, grain)
 
     def observe(self, weight: int, seconds: float, trivial: bool = False) -> None:
-        """Batches grow slowly, so that a crash early in a job takes little finished work along;
-        but calls of a few microseconds are not worth that care."""
+        """Learn from how long a batch took.
+
+        Batches grow slowly, so that a crash early in a job takes little finished work along;
+        but calls of a few microseconds are not worth that care.
+        """
         self._seen += weight * (32 if trivial else 1)
         ideal = int(weight * self.seconds / max(seconds, 1e-6))
         self.weight = max(self.least, min(ideal, self._seen // 3, self.most))

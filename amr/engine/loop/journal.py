@@ -53,19 +53,19 @@ class Journal:
         await put(items)
 
     async def before(self, parts: Sequence[Part]) -> None:
-        """These parts are about to go to a worker."""
+        """Called when these parts are about to go to a worker."""
 
     async def after(self, parts: Sequence[Part], result: TaskResult, from_source: bool) -> None:
-        """A worker has run these parts."""
+        """Called when a worker has run these parts."""
 
     def count(self, number: int, within: Part, increments: Counter[Any]) -> None:
-        """A coroutine has added to counters for this input."""
+        """Called when a coroutine has added to counters for this input."""
 
     def mark_failed(self, number: int, within: Part) -> None:
-        """This part of an input had a failure, which a later run must meet again."""
+        """Keep this part of an input out of the store, so that a later run meets its failure."""
 
     def close(self, inputs: range) -> None:
-        """These inputs have committed whole."""
+        """Called when these inputs have committed whole."""
 
 
 class Journals:

@@ -12,6 +12,7 @@ from amr.engine.task.order import Point
 
 @dataclass(slots=True, eq=False, repr=False)
 class Entry:
+    """Committed blocks, with their place in the input order and their level in the tree."""
     branch: int
     start: Point
     end: Point
@@ -22,7 +23,7 @@ class Entry:
 
 
 class MergeTree:
-    """Going level by level, a tree of merges touches each record only log n times."""
+    """One partition's blocks. Merging level by level touches each record only log n times."""
 
     def __init__(self, fan_in: int | None, commutes: bool) -> None:
         self._fan_in, self._commutes = fan_in, commutes
@@ -30,7 +31,7 @@ class MergeTree:
         self._arrivals = 0
 
     def add(self, entry: Entry) -> bool:
-        """Whether it is time to look for something to merge."""
+        """Add an entry, and say whether it is time to look for something to merge."""
         self._entries.append(entry)
         self._arrivals += 1
         if not self._fan_in or self._arrivals < max(self._fan_in, len(self._entries) // 8):

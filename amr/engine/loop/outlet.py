@@ -21,6 +21,7 @@ _BACKLOG = 8  # batches that are ready and unread
 
 
 class Outlet:
+    """The `Sink` of the last stage. It puts records in input order for the caller."""
     def __init__(self, branches: int, window: int | None, raw_room: int = sys.maxsize) -> None:
         self.raw_room = raw_room
         """Bytes left for records that wait as they are, and so cannot spill."""
@@ -82,7 +83,7 @@ async def local(block: Block | Remote) -> Block:
 
 
 async def load_piece(block: Block, piece: int) -> Any:
-    """Pieces are small, and the loop gets a turn before each."""
+    """One piece of a block. Pieces are small, and the loop gets a turn before each."""
     if isinstance(block.store, str):
         return pickling.loads(await anyio.to_thread.run_sync(block.read, piece))
     await anyio.lowlevel.checkpoint()

@@ -10,7 +10,9 @@ from amr.workers.thread import ThreadExecutor
 
 
 class Resources:
-    """An eighth of `memory` is for blocks that wait in the caller's process, and a third for the
+    """A runtime's workers, scratch folder and memory budget.
+
+    An eighth of `memory` is for blocks that wait in the caller's process, and a third for the
     tables of running tasks. The rest is for their copies, and for inputs and messages on their way.
     """
 

@@ -87,7 +87,7 @@ class Shuffle:
         return sys.maxsize
 
     async def room_to_work(self, branch: int) -> None:
-        """A full queue holds back the commit, and so the next batch."""
+        """Return at once: a full queue holds back the commit, and so the next batch."""
 
     async def view(self) -> tuple[Partitions, Report]:
         """The blocks committed so far, and the report at that same moment."""

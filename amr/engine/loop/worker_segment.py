@@ -116,7 +116,7 @@ class WorkerSegment:
         self._adapt(sum(part.weight for part in parts), result, anyio.current_time() - started)
 
     async def _run_to_a_result(self, parts: list[Part]) -> TaskResult | None:
-        """None if the parts have been dealt with in another way.
+        """Run a batch, with retries. None if its parts were put back or failed instead.
 
         A call that takes its worker along is known by its number, so the next run of the batch
         retries or drops that call alone.

@@ -23,6 +23,7 @@ _NOTHING: Any = object()
 
 
 class Frequencies(Hashed):
+    """`frequencies`: counts equal records."""
     commutes = True
     merge_at = 16
 
@@ -39,6 +40,7 @@ class Frequencies(Hashed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReduceByKey(Hashed):
+    """`reduce_by_key`: combines values before the shuffle, and again after it."""
     function: Callable[[Any, Any], Any]
     builtin = False
     merge_at = 16
@@ -61,7 +63,7 @@ class ReduceByKey(Hashed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fold(Hashed):
-    """With no way to merge, every value travels, and is folded where its key ends up."""
+    """`fold_by_key` without `merge`: every value travels, and is folded where its key ends up."""
 
     initial: Callable[[], Any]
     step: Callable[[Any, Any], Any]
@@ -82,6 +84,7 @@ class Fold(Hashed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FoldThenMerge(ReduceByKey):
+    """`fold_by_key` with `merge`: folds values before the shuffle, and merges the folds after."""
     fold: Fold
 
     def identity(self) -> object:
@@ -92,6 +95,7 @@ class FoldThenMerge(ReduceByKey):
 
 
 class GroupByKey(Hashed):
+    """`group_by_key`: lists each key's values."""
     def identity(self) -> object:
         return "GroupByKey"
 
@@ -104,7 +108,7 @@ class GroupByKey(Hashed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Join(GroupByKey):
-    """The right side's branches come first. They fill a table that the left side streams past."""
+    """`join`: the right side's branches come first, and fill a table that the left streams past."""
 
     right_branches: int
 
@@ -145,7 +149,7 @@ def _own(value: Any) -> Any:
 
 
 class _DeepCopier(Copier):
-    """Every value in a shuffle has been through pickle, so none is a client or a lock."""
+    """Copies any object. Values in a shuffle have been pickled, so none is a client or a lock."""
 
     def copy(self, value: Any) -> Any:
         is_plain = type(value) in ATOMS or mutable_kind(type(value))  # type: ignore[arg-type]
@@ -153,7 +157,7 @@ class _DeepCopier(Copier):
 
 
 class FirstSeen(Hashed):
-    """(place in the input, record) for each distinct record. Sorting that restores the order."""
+    """`distinct`: yields (place in the input, record), which a sort then puts back in order."""
 
     merge_at = 16
 

@@ -34,7 +34,7 @@ class Columns(NamedTuple):
 
 
 class Hashed(Reducer):
-    """A block holds a piece for each bucket of its partition, so finishing reads one at a time."""
+    """A by-key reducer. A block has a piece for each bucket, so finishing reads one at a time."""
 
     def partitions(self, workers: int) -> int:
         return min(workers, BUCKETS)

@@ -26,7 +26,7 @@ _ALWAYS_KEYS = {str, int, bytes, bool, type(None)}
 
 
 def stable_hash(key: Any) -> int:
-    """Equal for equal keys in every process. Raises `InputError` where that cannot be promised.
+    """A hash that is equal for equal keys in every process. Other keys raise `InputError`.
 
     `hash` itself is salted for strings and dates, and is an address for None.
     """
@@ -55,7 +55,7 @@ def _hash_number(key: Any) -> int:
 
 
 def _hash_datetime(key: dt.datetime) -> int:
-    """In one zone, `==` ignores `fold`; so does this."""
+    """A hash that ignores `fold`, as `==` does within one zone."""
     if is_nan(key):
         raise InputError("NaT cannot be a key, because it does not equal itself")
     offset, other = (key.replace(fold=fold).utcoffset() for fold in (0, 1))

@@ -52,7 +52,7 @@ def _shape(keys: list[Any]) -> object:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rank(Sort):
-    """Rows are (-count, key). Keys that may not compare are ranked in memory, by one task."""
+    """Sorts rows of (-count, key). Keys that may not compare are ranked in memory, by one task."""
 
     keyed: bool = False
     merge_at = None
@@ -78,6 +78,7 @@ class Rank(Sort):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MostCommon(Top):
+    """`top` straight after `frequencies`."""
     keyed: bool = False
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:

@@ -29,13 +29,14 @@ _FIRST, _SECOND = itemgetter(0), itemgetter(1)
 
 
 class _Fence(NamedTuple):
+    """The first key of one page of a run."""
     key: Any
     run: int
     page: int
 
 
 class RunSummary(NamedTuple):
-    """The last piece of a run."""
+    """The last piece of a run, which describes its pages."""
 
     first_keys: list[Any]
     rows: int
@@ -51,6 +52,7 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sort(Reducer):
+    """`sort`: each batch becomes a sorted run, and tasks merge the runs side by side."""
     keyed: bool
     """Whether rows are (sort key, record) pairs."""
 
@@ -167,7 +169,7 @@ class _RunCursor:
 
 
 def _merged_fences(summaries: list[RunSummary]) -> list[_Fence]:
-    """Merged and not sorted, so that each run's stay in their order whatever `<` says."""
+    """All runs' fences, merged and not sorted, so each run's keep their order whatever `<` says."""
     each = [
         [_Fence(key, run, page) for page, key in enumerate(summary.first_keys)]
         for run, summary in enumerate(summaries)

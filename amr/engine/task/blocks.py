@@ -73,7 +73,7 @@ class Block(Bulky):
 
 
 def write_block(pieces: Iterable[object], allowance: int, folder: str | None) -> Block:
-    """In memory if it fits the allowance or there is no folder; otherwise in a file."""
+    """A block in memory, if it fits the allowance or there is no folder, and else in a file."""
     offsets = array("q", [0])
     held: list[bytes] = []
     encoded = (_encode(piece, offsets) for piece in pieces)

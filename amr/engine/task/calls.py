@@ -51,7 +51,7 @@ class Call:
         return Chunk(batches, lambda index: locate(index * size))
 
     def invoke(self, argument: Any) -> Any:
-        """Each attempt at a batch gets a list of its own, which it is free to use up."""
+        """Call the function. For `map_batches` it gets a new list, which it is free to use up."""
         return self.function(argument.copy() if self.verb == "map_batches" else argument)
 
     def batch(self, chunk: Chunk, index: int) -> Chunk:
@@ -78,7 +78,7 @@ class Call:
         return Chunk(list(chain.from_iterable(results)), locate)
 
     def iterate(self, result: Any) -> Iterator[Any]:
-        """Over what one call of `flat_map` or `map_batches` gave."""
+        """An iterator over what one call of `flat_map` or `map_batches` gave."""
         if type(result) is not GeneratorType:
             refuse_table(result, f"the result of {self.name}")
         try:

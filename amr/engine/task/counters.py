@@ -32,7 +32,7 @@ _UNDECODABLE = "amr:undecodable"
 
 
 def note_undecodable(name: str, places: int, whole: bool) -> None:
-    """The places in a document's pieces add up. A whole one may be decoded by several steps."""
+    """Count places that did not decode. Pieces add up; a `whole` document counts only once."""
     key = (_UNDECODABLE, name, places) if whole else (_UNDECODABLE, name)
     uncommitted.get([]).append((key, places))
 

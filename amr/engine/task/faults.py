@@ -23,7 +23,7 @@ class Fault(NamedTuple):
 
 
 class Faults:
-    """Compressed as they come, since every line of a large file may be bad."""
+    """One task's faults, compressed as they come, since every line of a large file may be bad."""
 
     def __init__(self) -> None:
         self.inputs: set[int] = set()

@@ -26,6 +26,7 @@ Recorder = Callable[["Program", Sequence[Part], Task], Iterator[Chunk]]
 
 
 class TaskInput(NamedTuple):
+    """One batch, as it is sent to a worker."""
     parts: Sequence[Part]
     allotment: Allotment
 
@@ -41,7 +42,7 @@ class Program:
 
     @cached_property
     def _keeper(self) -> Keeper:
-        """It lasts from task to task, so that it has to recognise a lookup table only once."""
+        """The `Keeper` of all this job's tasks, so that it recognises a lookup table only once."""
         return Keeper()
 
     def __call__(self, given: TaskInput, cursor: Cursor) -> TaskResult:

@@ -84,7 +84,7 @@ class Reducer:
 
 
 class Collect(Reducer):
-    """Records as they are, on their way to the caller."""
+    """The last stage's sink: records as they are, on their way to the caller."""
 
     def identity(self) -> object:
         return "Collect"
@@ -111,7 +111,7 @@ class Handoff(Reducer):
 
 
 def function_identity(function: object) -> object:
-    """A function or type in a checkpoint's keys. For what a function does, `version` speaks."""
+    """How a function or type appears in a checkpoint's keys. `version` stands for its code."""
     if isinstance(function, type) or hasattr(function, "__origin__"):
         return repr(function)
     if dataclasses.is_dataclass(function):  # a callable object

@@ -92,7 +92,7 @@ class Apply(Call):
         index: int,
         failed: FailedAttempts,
     ) -> Any:
-        """Again as a whole; failing that, record by record, so that only bad ones are blamed."""
+        """Retry a batch whole, and then record by record, so that only bad ones are blamed."""
         batch = self.batch(chunk, offset + index)
         alone = len(batch.records) == 1 or not may_retry(tuple(batch.records))
         whole = Chunk([list(batch.records)], batch.locate)
@@ -134,7 +134,7 @@ class Apply(Call):
 
 
 def attempt_each(call: Attempt, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
-    """For a built-in step whose calls need what a user's get: retries, blame and counters."""
+    """Run a built-in step's calls as a user's are run: with retries, blame and counters."""
     number = task.number_calls()
     for chunk in chunks:
         for index in range(len(chunk.records)):
@@ -217,7 +217,7 @@ def _retry(
     failed: FailedAttempts,
     blamed: Chunk | Literal[True] | None = True,
 ) -> Any:
-    """A failed `def` waits for nothing outside, so it is tried again at once.
+    """Retry a failed call at once: a `def` waits for nothing outside.
 
     If it fails for good, the failure is that of its own record, of the `blamed` ones, or of none.
     """

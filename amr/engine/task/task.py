@@ -175,7 +175,7 @@ class Task:
             raise StopTask
 
     def credit(self, chunk: Chunk | None = None, index: int = 0) -> None:
-        """The call that made the latest increments, for this record, has succeeded."""
+        """Count the latest increments for this record, whose call has succeeded."""
         by_input = self.settings.separate_inputs or not self.settings.is_last
         number = chunk.locate(index)[0] if chunk and by_input else int(self.start)
         totals = self.result.counters.get(number)

@@ -18,7 +18,7 @@ _IN_MEMORY = 2 * MIB
 
 
 class Body:
-    """One response's bytes. Many go to a temporary file, which lasts as long as this object."""
+    """One response's bytes. A large one goes to a temporary file, which lasts as long as this."""
 
     def __init__(self, max_bytes: int, new_path: Callable[[], str]) -> None:
         self.codings: list[str] = []
@@ -49,7 +49,7 @@ class Body:
                 scratch.remove(body.path)
 
     def _add(self, data: bytes) -> bool:
-        """Whether it is time to write to the file."""
+        """Take these bytes, and say whether it is time to write to the file."""
         if self._size < 16:
             self._head += data[:16]
         self._size += len(data)

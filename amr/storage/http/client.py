@@ -31,12 +31,13 @@ _URL = re.compile(r"(?is)(https?://[^/?#]*)([^?#]*)([^#]*)")
 
 
 class _Redirect(NamedTuple):
+    """Where a response sends us next."""
     url: URL
     cookies: SimpleCookie
 
 
 class _Cookies:
-    """Those of one chain of redirects. Kept any longer, they would make results depend on order."""
+    """The cookies of one redirect chain. Kept longer, they would make results depend on order."""
 
     _jar: aiohttp.CookieJar | None = None
 
@@ -165,7 +166,7 @@ class Client:
 
 
 def _parse(text: str, base: URL | None = None) -> URL:
-    """yarl would requote it, and so spoil a signed URL."""
+    """The URL with its escapes as given. yarl would requote it, and so spoil a signed URL."""
     with suppress(ValueError):
         if match := _URL.match(urljoin(str(base), text.strip()) if base else text.strip()):
             origin, path, query = match.groups()
@@ -179,12 +180,12 @@ def _parse(text: str, base: URL | None = None) -> URL:
 
 @functools.lru_cache(256)
 def _origin(text: str) -> str:
-    """With its host name in ASCII, and its user and password quoted."""
+    """The URL's origin, with its host name in ASCII, and its user and password quoted."""
     return str(URL(text)).removesuffix("/")
 
 
 async def _check_behind_proxy(host: Host, url: URL, guarded: bool) -> None:
-    """Our own sockets reach only the proxy, so look the name up as the proxy will."""
+    """Refuse a private address. Our sockets reach only the proxy, so look the name up too."""
     loop = asyncio.get_running_loop()
     try:
         found = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
@@ -201,7 +202,7 @@ async def _check_behind_proxy(host: Host, url: URL, guarded: bool) -> None:
 
 
 def _explain(error: Exception, timeout: float) -> Exception:
-    """aiohttp's own errors can hold the request's headers, so only their gist is kept."""
+    """The gist of an aiohttp error, which itself can hold the request's headers."""
     if isinstance(error, TimeoutError):
         return TimeoutError(f"no complete answer within {timeout:g} s")
     if isinstance(error, aiohttp.ClientConnectorCertificateError):

@@ -17,7 +17,7 @@ from amr.storage.http.addresses import is_public
 
 
 class PrivateAddressError(InputError):
-    """Not an OSError, so that aiohttp neither tries the next address nor wraps it."""
+    """A refused address. Not an OSError, so aiohttp neither tries the next nor wraps it."""
 
 
 class Reply(aiohttp.ClientResponse):
@@ -87,7 +87,7 @@ class Host:
 
 
 class Hosts:
-    """Shared by a runtime's jobs."""
+    """The origins that a runtime's jobs are talking to."""
 
     def __init__(self, per_host: int) -> None:
         self._per_host = per_host

@@ -20,14 +20,14 @@ _PLAIN_VALUE = re.compile(r"\d{1,6}|.?.|true|false")
 
 
 def without_credentials(url: str) -> str:
-    """For a document's location: only what is known to be secret goes, so that it stays a name."""
+    """The URL for a document's location. Only known secrets go, so that it stays a name."""
     if "=" not in url and "@" not in url:
         return url
     return _hiding(url, lambda name, value: bool(_SECRET_NAME.search(name)))
 
 
 def redact(url: str) -> str:
-    """For reports and logs: a query's value stays only if it is known to be harmless."""
+    """The URL for reports and logs. A query's value stays only if it is known to be harmless."""
     return _hiding(url, _may_be_secret)
 
 

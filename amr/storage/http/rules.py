@@ -45,6 +45,7 @@ class Response(NamedTuple):
 
 
 class StatusError(Exception):
+    """A response whose status is not a success."""
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
@@ -55,11 +56,11 @@ class RefusedError(StatusError, InputError):
 
 
 class UnavailableError(StatusError, TransientError):
-    """408, 429 or 5xx."""
+    """A status that another attempt may not get: 408, 429 or 5xx."""
 
 
 def origin_of(url: str) -> str | None:
-    """None unless it is an http(s) URL."""
+    """A URL's scheme, host and port, or None unless it is an http(s) URL."""
     match = _ORIGIN.match(url)
     return match[0].lower() if match else None
 
@@ -73,7 +74,7 @@ def escaped(target: str) -> str:
 
 
 def proxy_for(scheme: str, host: str, port: int | None, proxies: Mapping[str, str]) -> str | None:
-    """By the variables that curl reads. `no_proxy` may list names, addresses and CIDR ranges."""
+    """A URL's proxy, by the variables that curl reads. `no_proxy` may list CIDR ranges too."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
     proxy = proxies.get(scheme) or proxies.get("all")
@@ -93,7 +94,7 @@ def proxy_for(scheme: str, host: str, port: int | None, proxies: Mapping[str, st
 
 
 def check_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
-    """The values are never quoted back, because they are often secrets."""
+    """Check a user's headers. Values are never quoted back, because they are often secrets."""
     checked = {}
     for name, value in (headers or {}).items():
         if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
