@@ -18,6 +18,7 @@ _MASKS = np.array([(1 << 64) - (1 << 64 - 8 * min(n, _DIGIT)) for n in range(9)]
 
 class Sorter:
     """Sorts rows digit by digit, and looks at a further digit only for rows that are still tied."""
+
     def __init__(self, count: int) -> None:
         self.order = np.arange(count)
         self.places = np.arange(count if count > 1 else 0)

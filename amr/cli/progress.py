@@ -20,6 +20,7 @@ _DELAY = 0.2  # a job that is quicker than this never shows it
 
 class Progress:
     """The live line on a terminal that shows how far a job has got."""
+
     def __init__(self, reports: Callable[[], list[Report]]) -> None:
         self._reports = reports
         self._live: Live | None = None

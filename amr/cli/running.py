@@ -112,6 +112,7 @@ def run(values: Values, work: Callable[[Session], Awaitable[Report]]) -> int:
 
 class _ToStderr(logging.Handler):
     """A log handler that prints amr's messages for `-v`."""
+
     def emit(self, record: logging.LogRecord) -> None:
         complain(record.getMessage())
 

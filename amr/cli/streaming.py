@@ -16,6 +16,7 @@ _FAILED, _REFUSED = 1, 5  # Hadoop's exit statuses
 
 class _HadoopCommand(click.Command):
     """A command that takes Hadoop's single-dash flags beside its own."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ours = {
             name: not getattr(p, "is_flag", False) for p in self.get_params(ctx) for name in p.opts

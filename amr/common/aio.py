@@ -29,6 +29,7 @@ def async_with(
 
 class _Block(AbstractAsyncContextManager[T]):
     """What `async_with` gives: a context manager that explains itself if it is misused."""
+
     def __init__(self, manager: AbstractAsyncContextManager[T], name: str) -> None:
         self._manager, self._name = manager, name
 

@@ -18,6 +18,7 @@ from amr.engine.task.task import Task
 @dataclass(frozen=True, eq=False, repr=False)
 class _SortTallies(Sort):
     """A sort whose rows stay packed in tallies."""
+
     keyed: bool = False
 
     packed = True

@@ -60,7 +60,7 @@ def is_xhtml(name: str, content_type: str) -> bool:
 
 
 def sniffed_type(head: bytes) -> str:
-    """"text/html" if these first bytes are a page's, for input that has no content type."""
+    """ "text/html" if these first bytes are a page's, for input that has no content type."""
     return "text/html" if _PAGE_START.match(head) else ""
 
 

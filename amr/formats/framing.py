@@ -29,6 +29,7 @@ class Layout:
 
 class Lines(Layout):
     """Cuts at line ends."""
+
     seekable = True
 
     def last_cut(self, data: bytes) -> int:

@@ -42,6 +42,7 @@ class Encoder:
 
 class JsonLines(Encoder):
     """One JSON value a line."""
+
     def encode(self, records: Sequence[Any]) -> bytes:
         from amr.formats.json_output import encode_lines  # msgspec takes time to import
 
@@ -52,6 +53,7 @@ class JsonLines(Encoder):
 
 class JsonArray(JsonLines):
     """One JSON array of all the records."""
+
     _opened = False
 
     def encode(self, records: Sequence[Any]) -> bytes:
@@ -66,6 +68,7 @@ class JsonArray(JsonLines):
 
 class Text(Encoder):
     """One record a line."""
+
     def encode(self, records: Sequence[Any]) -> bytes:
         return "".join(f"{_as_text(record)}\n" for record in records).encode(errors=_SURROGATES)
 
@@ -122,6 +125,7 @@ class Csv(Encoder):
 
 class Tsv(Csv):
     """CSV's rules, with tabs."""
+
     delimiter = "\t"
 
 

@@ -21,6 +21,7 @@ _SPACED = r' ++"(?:[^"\r\n]++|"")*+" *+'  # as people type it after a comma
 
 class Row(NamedTuple):
     """One row's cells, and the index of its first line."""
+
     line: int
     """The index of its first line."""
     end: int

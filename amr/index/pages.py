@@ -47,6 +47,7 @@ class Postings(NamedTuple):
 
 class Page(NamedTuple):
     """One stored page of postings, with the range of its words' hashes."""
+
     low: int
     high: int
     data: bytes

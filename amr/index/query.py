@@ -14,6 +14,7 @@ _MOST_TERMS = 1000
 
 class Query(NamedTuple):
     """A parsed query."""
+
     required: list[list[Phrase]]
     """A document needs one phrase out of each list."""
     excluded: list[Phrase]

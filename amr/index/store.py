@@ -66,6 +66,7 @@ class Writer:
 
 class Reader:
     """An open index file, checked for damage."""
+
     def __init__(self, path: str) -> None:
         self._path, self._lock = path, threading.Lock()
         with open(path, "rb") as file:

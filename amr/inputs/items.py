@@ -12,6 +12,7 @@ from amr.inputs.iterables import Inputs
 @dataclass(frozen=True, eq=False, repr=False)
 class Items:
     """A source in which each value is an input."""
+
     inputs: Inputs
     yields_records = True
 

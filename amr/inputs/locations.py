@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -44,6 +44,7 @@ _MANY_URLS = 64
 @dataclass(frozen=True, eq=False, repr=False)
 class Locations:
     """A source of documents, from URLs, paths, folders and globs."""
+
     inputs: Inputs
     web: bool
     disk: bool
@@ -125,8 +126,7 @@ class LocationRun:
 
     async def _take_urls(self, urls: list[str]) -> None:
         feed, request, encoding = self._feed, self._request, self._source.encoding
-        shown = list(map(Location, map(redact, urls)))
-        first = self._admit(len(urls), shown)
+        first = self._admit(len(urls), _ShownUrls(urls))
         if self._context.profile.remote:
             from amr.inputs.remote import RemoteUrls  # only with the `dask` extra
 
@@ -151,7 +151,7 @@ class LocationRun:
             feed.keep_until_whole,
             feed.journal.version_of if feed.journal.recorder else None,
         )
-        await self._fetcher.add(self.pool, self, first, urls, shown)
+        await self._fetcher.add(self.pool, self, first, urls)
 
     def _deliver_soon(self, found: list[tuple[int, Versioned]]) -> None:
         async def deliver() -> None:
@@ -193,7 +193,7 @@ class LocationRun:
             await self._delivery.deliver(number, found)
             return
 
-        async def download() -> Versioned:
+        async def download(number: int, location: str) -> Versioned:
             return found._replace(document=await self._delivery.in_memory(document))
 
         # One by one in a worker, small objects would cost a round trip each.
@@ -223,6 +223,19 @@ class LocationRun:
 
     def _warm_up(self, *modules: str) -> None:
         self._context.warm_up(("amr.readers.base", *self._source.reader.preload, *modules))
+
+
+@dataclass(frozen=True)
+class _ShownUrls(Sequence[Location]):
+    """URLs as reports name them. Few are ever named, so each name is made when it is needed."""
+
+    urls: list[str]
+
+    def __len__(self) -> int:
+        return len(self.urls)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Location(redact(self.urls[index]))
 
 
 def _as_text(name: object) -> str:

@@ -24,7 +24,6 @@ from amr.inputs.scheduler import FetchPool
 from amr.inputs.urls import UrlFetcher
 from amr.readers import pieces
 from amr.storage.http.body import Body
-from amr.storage.http.redaction import redact
 from amr.storage.http.rules import Request
 
 PAGE_WEIGHT = 24 * KIB  # a guess, until the first batches have been timed
@@ -133,9 +132,7 @@ class Urls(Part):
             )
             async with anyio.create_task_group() as group:
                 pool = FetchPool(group, policy, per_host, fetched)
-                await fetcher.add(
-                    pool, fetched, int(self.start), self.urls, list(map(redact, self.urls))
-                )
+                await fetcher.add(pool, fetched, int(self.start), self.urls)
         finally:
             await network.close()
 

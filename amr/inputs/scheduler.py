@@ -17,6 +17,7 @@ from amr.engine.loop.failures import log
 from amr.errors import InputError, TransientError
 from amr.inputs.delivery import Versioned
 from amr.report import describe
+from amr.storage.http.redaction import redact
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -25,9 +26,9 @@ class Fetch:
 
     number: int
     host: str
-    name: str
-    """For logs."""
-    attempt: Callable[[], Awaitable[Versioned]]
+    location: str
+    attempt: Callable[[int, str], Awaitable[Versioned]]
+    """Takes the number and the location, so that a long queue can share one function."""
     attempts: int = 0
 
 
@@ -138,7 +139,7 @@ class FetchPool:
             await self._places.acquire(self)
         outcome: Versioned | Exception
         try:
-            outcome = await fetch.attempt()
+            outcome = await fetch.attempt(fetch.number, fetch.location)
         except (TransientError, InputError, OSError) as error:
             outcome = error
         finally:
@@ -149,7 +150,7 @@ class FetchPool:
         elif (delay := self._policy.retry.delay(outcome, fetch.attempts)) is None:
             await self._outcomes.failed(fetch.number, outcome, fetch.attempts)
         else:
-            log.info("retrying %r: %r", str(fetch.name), describe(outcome))
+            log.info("retrying %r: %r", redact(fetch.location), describe(outcome))
             self._outcomes.retrying()
             self._group.start_soon(self._come_back, fetch, delay)
             return

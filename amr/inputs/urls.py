@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from amr.errors import InputError
@@ -35,18 +35,13 @@ class UrlFetcher:
     """A URL's stored version, if there is a checkpoint."""
 
     async def add(
-        self,
-        pool: FetchPool,
-        outcomes: FetchOutcomes,
-        first: int,
-        urls: Sequence[str],
-        names: Sequence[str],
+        self, pool: FetchPool, outcomes: FetchOutcomes, first: int, urls: Sequence[str]
     ) -> None:
-        """Fetch these URLs, numbered from `first`. `names` are for logs."""
-        fetches = []
-        for number, (url, name) in enumerate(zip(urls, names, strict=True), first):
+        """Fetch these URLs, numbered from `first`."""
+        fetches, attempt = [], self._fetch
+        for number, url in enumerate(urls, first):
             if origin := origin_of(url):
-                fetches.append(Fetch(number, origin, name, partial(self._fetch, number, url)))
+                fetches.append(Fetch(number, sys.intern(origin), url, attempt))
             else:
                 await outcomes.failed(number, _not_a_url(url), 1)
         pool.add(fetches)

@@ -14,6 +14,7 @@ from amr.errors import InputError
 
 class Blob(Protocol):
     """Bytes in a file, an object store or memory."""
+
     def __hash__(self) -> int: ...
 
     @property
@@ -80,6 +81,7 @@ class _OneVersion(io.FileIO):
 
 class LocalFile(NamedTuple):
     """A file on a disk that the workers see too."""
+
     path: str
     size: int
     version: str = ""
@@ -114,6 +116,7 @@ class LocalFile(NamedTuple):
 
 class InMemory(NamedTuple):
     """Bytes that travel to the worker with their part."""
+
     data: bytes
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
@@ -134,6 +137,7 @@ def _in_memory(data: bytes | memoryview) -> InMemory:
 
 class StandardInput(NamedTuple):
     """The caller's standard input, which can be read once."""
+
     size: int
     file: io.BufferedReader
 

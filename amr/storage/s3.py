@@ -21,6 +21,7 @@ _NOT_A_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|$)|[\x00-\x1f\x7f]")
 
 class S3Object(NamedTuple):
     """One version of an object, as a `Blob`."""
+
     location: str
     size: int
     version: str

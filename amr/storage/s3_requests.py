@@ -36,6 +36,7 @@ _regions: dict[tuple[str | None, str], str] = {}
 
 class Listed(NamedTuple):
     """One object in a listing."""
+
     key: str
     size: int
     etag: str

@@ -17,6 +17,7 @@ from amr.streaming.errors import LaunchError
 
 class Output:
     """A job's output folder, or `s3://` prefix, while its parts are written."""
+
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/") or "/"
         self.on_s3 = location.startswith("s3://")

@@ -17,6 +17,7 @@ _COPY_BELOW = 16 * MIB
 
 class Shipped(NamedTuple):
     """One file or folder that appears in each attempt's working directory."""
+
     name: str
     path: str
     data: bytes | None

@@ -23,6 +23,7 @@ _PAGES_IN_MEMORY = 128
 
 class Partition(NamedTuple):
     """One reducer's share of the map output."""
+
     number: int
     blocks: Sequence[Block]
 
@@ -77,6 +78,7 @@ def in_order(partition: Partition, ordering: Ordering, task: Task) -> Iterator[R
 
 class _Run(NamedTuple):
     """One sorted run, in pages on disk."""
+
     pages: Block
     fences: list[Records]
     """Each page's first line."""

@@ -39,6 +39,7 @@ class Separator(NamedTuple):
 
 class Ordering(NamedTuple):
     """How a job sorts and partitions keys."""
+
     field_separator: bytes
     sort_by: tuple[KeyRange, ...]
     """Empty for the whole key's bytes."""
@@ -50,6 +51,7 @@ class Ordering(NamedTuple):
 @dataclass(frozen=True)
 class Spec:
     """A job's commands, separators and other settings, checked."""
+
     settings: Settings
     mapper: list[str] | None
     combiner: list[str] | None

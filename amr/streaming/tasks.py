@@ -48,6 +48,7 @@ class Work:
 
 class Attempt:
     """One attempt at a map or reduce task, in its own directory."""
+
     def __init__(self, work: Work, task: Task, folder: str, is_map: bool, number: int) -> None:
         self.spec, self.task, self._work, self._folder = work.spec, task, work, folder
         name = f"{work.job_id}_{'m' if is_map else 'r'}_{number:06}"
@@ -205,6 +206,7 @@ def _by_reducer(
 @dataclass(frozen=True)
 class ReduceTasks:
     """The step that runs a reducer on each partition."""
+
     work: Work
     builtin = False
 

@@ -80,6 +80,7 @@ def _answer(
 @dataclass(eq=False, repr=False)
 class _Job:
     """What this worker has been sent of one job."""
+
     surroundings: tuple[str, list[str], dict[str, str]]
     module_states: list[ModuleState] = field(default_factory=list)
     functions: dict[int, protocol.Function | bytes] = field(default_factory=dict)

@@ -65,6 +65,7 @@ class _Futures:
 
 class Cluster(Executor):
     """The executor for a Dask cluster."""
+
     profile = Profile(remote=True, batch_seconds=0.5, queued_per_slot=2)
 
     def __init__(self, client: Any, owned: bool) -> None:

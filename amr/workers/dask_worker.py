@@ -16,6 +16,7 @@ from amr.workers.remote import Bulky
 
 class Result:
     """A task's reply, and the bulky values that stay on the worker."""
+
     def __init__(self, reply: bytes, kept: list[Any]) -> None:
         self.reply, self.kept = reply, kept
 

@@ -57,6 +57,7 @@ def _looks_flat(value: Any, depth: int = 3) -> bool:
 
 class _FlatPickler(pickle.Pickler):
     """The pickler for records that hold no shared objects."""
+
     def reducer_override(self, value: object) -> Any:
         raise pickle.PicklingError("not built in")
 
@@ -94,6 +95,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _DigestPickler(Pickler):
     """The pickler behind `digest_of`."""
+
     keeps_caches = False  # a cached function may call itself
 
 

@@ -22,6 +22,7 @@ _GRACE = 0.1  # a cancelled batch often ends by itself, which is cheaper than a 
 
 class ProcessPool(Executor):
     """The executor for worker processes on this machine."""
+
     def __init__(self, slots: int, supervisor: Supervisor) -> None:
         self.slots = slots
         self._supervisor = supervisor

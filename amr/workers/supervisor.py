@@ -34,6 +34,7 @@ def usable_cores() -> int:
 
 class Supervisor:
     """Starts, lends out and stops worker processes, and owns the scratch folder."""
+
     def __init__(self, keep: int) -> None:
         self._keep = keep
         self._lock = threading.RLock()

@@ -31,6 +31,7 @@ class _Cursor(list[int]):
 
 class ThreadExecutor(Executor):
     """The executor that runs functions in a thread of this process."""
+
     profile = Profile(pickles=False)
 
     def __init__(self) -> None:

@@ -58,6 +58,7 @@ class Setting(NamedTuple):
 
 class ModuleState(NamedTuple):
     """The code and settings that a worker must match in the user's modules."""
+
     process: tuple[bytes, int]
     versions: dict[str, tuple[object, ...]]
     """For each of the user's modules, a value that changes when it is reloaded."""
@@ -180,6 +181,7 @@ def signature_of(value: object, module: str, met: pickling.Met) -> bytes:
 
 class _PlainPickler(pickling.Pickler):
     """The pickler behind `signature_of`."""
+
     module = ""
 
     @classmethod

@@ -14,9 +14,9 @@ import amr
 from amr.index import varints
 from amr.text.word_ids import Vocabulary
 from amr.text.words import Tokenizer
-from tests.text.test_words import texts
 from tests.support import plain
 from tests.support.helpers import AMR, ROOT, cli, wait_until
+from tests.text.test_words import texts
 
 
 def documents(**named):

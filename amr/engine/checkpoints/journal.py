@@ -41,6 +41,7 @@ class EntryInfo(NamedTuple):
 
 class _Entry(NamedTuple):
     """One stored part, with the row that holds its records."""
+
     id: int
     size: int
     info: EntryInfo

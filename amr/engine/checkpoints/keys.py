@@ -16,6 +16,7 @@ from amr.engine.loop.stage import Branch, Stage
 @runtime_checkable
 class Identified(Protocol):
     """A step or reducer that can be part of a checkpoint's key."""
+
     def identity(self) -> object: ...
 
 

@@ -54,6 +54,7 @@ def loads(data: bytes) -> Any:
 
 class _Writer(pickle.Pickler):
     """A pickler that refuses all but plain data."""
+
     def reducer_override(self, item: Any) -> Any:
         """Not called for the built-in scalars and containers."""
         if item is value:
@@ -71,6 +72,7 @@ class _Writer(pickle.Pickler):
 
 class _Reader(pickle.Unpickler):
     """An unpickler that finds no function but `value`."""
+
     def find_class(self, module: str, name: str) -> Any:
         if name != "value":
             raise pickle.UnpicklingError(f"{module}.{name} is not plain data")

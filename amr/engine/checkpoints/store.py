@@ -33,6 +33,7 @@ COMMIT;
 
 class Row(NamedTuple):
     """One entry, as the database holds it."""
+
     id: int
     input: bytes
     facts: bytes
@@ -41,6 +42,7 @@ class Row(NamedTuple):
 
 class Store:
     """A checkpoint folder's database, and the lock that keeps a second run out."""
+
     def __init__(self, folder: str) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
         self.path = os.path.join(os.path.abspath(folder), "checkpoint.sqlite")

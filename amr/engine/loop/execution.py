@@ -110,6 +110,7 @@ class Execution:
 
 class _Upstream(NamedTuple):
     """The stage before a branch, while it runs."""
+
     shuffle: Shuffle
     branches: list[_BranchRun]
 
@@ -117,6 +118,7 @@ class _Upstream(NamedTuple):
 @dataclass(eq=False, repr=False)
 class _BranchRun:
     """One branch's source, state and segments, wired together."""
+
     source: Source | Stage
     state: BranchState
     segments: list[Segment]

@@ -23,6 +23,7 @@ _OVERHEAD = 400
 
 class FailureLog:
     """Adds failures to a job's report, within its limits, and calls `on_failure`."""
+
     def __init__(self, report: Report, skip_errors: bool, on_failure: OnFailure | None) -> None:
         self._report, self._skip_errors, self._on_failure = report, skip_errors, on_failure
         self._kept: list[tuple[tuple[int, ...], int, Failure]] = []

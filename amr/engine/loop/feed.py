@@ -53,6 +53,7 @@ class Feed(Protocol):
 
 class Source(Protocol):
     """Where a first stage's inputs come from."""
+
     @property
     def yields_records(self) -> bool:
         """Whether its parts are `Records`, which need no worker to read them."""

@@ -13,6 +13,7 @@ from amr.engine.task.order import Point
 @dataclass(slots=True, eq=False, repr=False)
 class Entry:
     """Committed blocks, with their place in the input order and their level in the tree."""
+
     branch: int
     start: Point
     end: Point

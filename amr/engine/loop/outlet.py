@@ -22,6 +22,7 @@ _BACKLOG = 8  # batches that are ready and unread
 
 class Outlet:
     """The `Sink` of the last stage. It puts records in input order for the caller."""
+
     def __init__(self, branches: int, window: int | None, raw_room: int = sys.maxsize) -> None:
         self.raw_room = raw_room
         """Bytes left for records that wait as they are, and so cannot spill."""

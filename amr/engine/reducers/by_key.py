@@ -24,6 +24,7 @@ _NOTHING: Any = object()
 
 class Frequencies(Hashed):
     """`frequencies`: counts equal records."""
+
     commutes = True
     merge_at = 16
 
@@ -41,6 +42,7 @@ class Frequencies(Hashed):
 @dataclass(frozen=True, eq=False, repr=False)
 class ReduceByKey(Hashed):
     """`reduce_by_key`: combines values before the shuffle, and again after it."""
+
     function: Callable[[Any, Any], Any]
     builtin = False
     merge_at = 16
@@ -85,6 +87,7 @@ class Fold(Hashed):
 @dataclass(frozen=True, eq=False, repr=False)
 class FoldThenMerge(ReduceByKey):
     """`fold_by_key` with `merge`: folds values before the shuffle, and merges the folds after."""
+
     fold: Fold
 
     def identity(self) -> object:
@@ -96,6 +99,7 @@ class FoldThenMerge(ReduceByKey):
 
 class GroupByKey(Hashed):
     """`group_by_key`: lists each key's values."""
+
     def identity(self) -> object:
         return "GroupByKey"
 

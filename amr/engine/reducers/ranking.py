@@ -79,6 +79,7 @@ class Rank(Sort):
 @dataclass(frozen=True, eq=False, repr=False)
 class MostCommon(Top):
     """`top` straight after `frequencies`."""
+
     keyed: bool = False
 
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:

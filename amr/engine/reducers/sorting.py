@@ -30,6 +30,7 @@ _FIRST, _SECOND = itemgetter(0), itemgetter(1)
 
 class _Fence(NamedTuple):
     """The first key of one page of a run."""
+
     key: Any
     run: int
     page: int
@@ -53,6 +54,7 @@ class Share(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False)
 class Sort(Reducer):
     """`sort`: each batch becomes a sorted run, and tasks merge the runs side by side."""
+
     keyed: bool
     """Whether rows are (sort key, record) pairs."""
 

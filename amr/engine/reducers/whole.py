@@ -50,6 +50,7 @@ class _Summary(Reducer):
 @dataclass(frozen=True, eq=False, repr=False)
 class Top(_Summary):
     """`top`: keeps the n largest rows."""
+
     count: int
     keyed: bool
     """Whether rows are (sort key, record) pairs."""
@@ -74,6 +75,7 @@ class Top(_Summary):
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(_Summary):
     """`reduce`: keeps one value."""
+
     function: Callable[[Any, Any], Any]
     builtin = False
 

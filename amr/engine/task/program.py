@@ -27,6 +27,7 @@ Recorder = Callable[["Program", Sequence[Part], Task], Iterator[Chunk]]
 
 class TaskInput(NamedTuple):
     """One batch, as it is sent to a worker."""
+
     parts: Sequence[Part]
     allotment: Allotment
 

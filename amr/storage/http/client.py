@@ -32,6 +32,7 @@ _URL = re.compile(r"(?is)(https?://[^/?#]*)([^?#]*)([^#]*)")
 
 class _Redirect(NamedTuple):
     """Where a response sends us next."""
+
     url: URL
     cookies: SimpleCookie
 

@@ -46,6 +46,7 @@ class Response(NamedTuple):
 
 class StatusError(Exception):
     """A response whose status is not a success."""
+
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
