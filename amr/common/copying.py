@@ -45,7 +45,7 @@ class Copier:
         copied: T = self.copies[id(value)]
         return copied
 
-    def copy_new(self, value: Any, kind: Container | Buffer) -> Any:
+    def copy_new(self, value: object, kind: Container | Buffer) -> Any:
         if isinstance(kind, Buffer):
             return kind.copy(value)
         parts = kind.read(value)
@@ -53,7 +53,7 @@ class Copier:
             return copy.copy(value) if type(value) is not dict else value.copy()
         return self.rebuild(value, kind, parts)
 
-    def rebuild(self, value: Any, kind: Container, parts: list[Any]) -> Any:
+    def rebuild(self, value: object, kind: Container, parts: list[Any]) -> Any:
         """A value like this one that holds copies of these parts."""
         if isinstance(value, tuple):
             copies = list(map(self.copy, parts))
@@ -123,7 +123,7 @@ class Snapshot(Copier):
         """A copy of the value as it was at that moment."""
         return self.copy(self.value)
 
-    def copy_new(self, value: Any, kind: Container | Buffer) -> Any:
+    def copy_new(self, value: object, kind: Container | Buffer) -> Any:
         if id(value) not in self.states:
             return super().copy_new(value, kind) if isinstance(value, tuple) else value
         contents = self.states[id(value)][2]

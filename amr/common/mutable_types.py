@@ -94,7 +94,7 @@ def _same_bytes(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
 
 
-def _same_markup(a: Any, b: Any) -> bool:
+def _same_markup(a: object, b: object) -> bool:
     markup = sys.modules["lxml.etree"].tostring
     return bool(markup(a, with_tail=False) == markup(b, with_tail=False))
 

@@ -32,7 +32,11 @@ def once_through(values: Iterable[T]) -> Iterator[T]:
 
 
 def read_into(
-    records: list[Any], iterator: Iterator[Any], keep: Callable[[Any], Any], most: int, until: float
+    records: list[Any],
+    iterator: Iterator[object],
+    keep: Callable[[Any], Any],
+    most: int,
+    until: float,
 ) -> bool:
     """Add up to so many records, and say whether the iterator has ended.
 
@@ -91,7 +95,7 @@ class Keeper(Copier):
         self._unchecked: set[int] = set()
         self.has_new_tables = False
 
-    def keep(self, record: Any) -> Any:
+    def keep(self, record: object) -> Any:
         if type(record) is tuple and ATOMS.issuperset(map(type, record)):
             return record
         if type(record) is dict and ATOMS.issuperset(map(type, record.values())):
@@ -106,7 +110,7 @@ class Keeper(Copier):
                 self._candidates = {k: v for k, v in self._candidates.items() if k in self.copies}
             self.copies, self._root = {}, None
 
-    def looked_over(self, record: Any, inside_pairs: bool) -> Any:
+    def looked_over(self, record: object, inside_pairs: bool) -> Any:
         """The record with its groups read. Refuses an object that changes and cannot be copied."""
         members = record if type(record) is tuple else (record,)
         before, self._objects = self._objects, {}
@@ -123,7 +127,7 @@ class Keeper(Copier):
         read = tuple(_Group(deque(m)) if type(m) in _VIEWS else m for m in members)
         return read if members is record else read[0]
 
-    def copy_new(self, value: Any, kind: Container | Buffer) -> Any:
+    def copy_new(self, value: object, kind: Container | Buffer) -> Any:
         if value is self._root or not is_large(value):
             return super().copy_new(value, kind)
         if (key := id(value)) in self._tables:
@@ -148,7 +152,7 @@ class Keeper(Copier):
                 raise _reused(table)
 
 
-def _equal(value: Any, copied: Any) -> bool:
+def _equal(value: object, copied: object) -> bool:
     kind = mutable_kind(type(value))  # type: ignore[arg-type]
     try:
         return kind.equal(value, copied) if isinstance(kind, Buffer) else bool(value == copied)
@@ -171,7 +175,7 @@ class ReadAhead:
         self._watched: list[tuple[int, Snapshot]] = []
         self._tables: dict[int, Any] = {}
 
-    def read(self, iterator: Iterator[Any], most: int, until: float) -> bool:
+    def read(self, iterator: Iterator[object], most: int, until: float) -> bool:
         """Read up to so many records, as `read_into` does."""
         self._start_watching()
         ended = read_into(self.ready, iterator, self._keep, most, until)
@@ -194,7 +198,7 @@ class ReadAhead:
         """When the source has ended, refuse the job if it changed a table that it had yielded."""
         self._keeper.check()
 
-    def _keep(self, record: Any) -> Any:
+    def _keep(self, record: object) -> Any:
         if not self._originals:
             return self._keeper.keep(record)
         if is_frozen(record):

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import islice
 from sys import getsizeof
-from typing import Any
 
 from amr.common.mutable_types import Container, mutable_kind
 from amr.common.packed import Packed
 
 
-def weigh(value: Any, depth: int = 4) -> int:
+def weigh(value: object, depth: int = 4) -> int:
     """Roughly the memory that a value takes, from a sample of what it holds."""
     size = getsizeof(value, 64)
     if not depth or isinstance(value, str | bytes | int | float):
@@ -31,7 +30,7 @@ def weigh(value: Any, depth: int = 4) -> int:
     return size
 
 
-def weigh_one(values: Sequence[Any], depth: int = 4, samples: int = 3) -> int:
+def weigh_one(values: Sequence[object], depth: int = 4, samples: int = 3) -> int:
     """The weight of a typical one of these values. The sample includes the last of them."""
     if isinstance(values, Packed):
         return values.weight // max(len(values), 1)
@@ -39,5 +38,5 @@ def weigh_one(values: Sequence[Any], depth: int = 4, samples: int = 3) -> int:
     return sum(weigh(value, depth) for value in sample) // len(sample) if sample else 0
 
 
-def weigh_all(values: Sequence[Any]) -> int:
+def weigh_all(values: Sequence[object]) -> int:
     return len(values) * weigh_one(values)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Context, Decimal
-from typing import Any
 
 from amr.counting.field_values import MISSING
 from amr.errors import InputError
@@ -25,7 +24,7 @@ MarkFinder = Callable[[], str]
 """A column's decimal mark, or "" if nothing in the column shows it. It may have to read a file."""
 
 
-def amount(value: Any, decimal_mark: MarkFinder = str) -> int:
+def amount(value: object, decimal_mark: MarkFinder = str) -> int:
     """A field's value in units of 1/UNIT. `decimal_mark` is asked only where it decides: 1,250."""
     if type(value) is int:
         return value * UNIT

@@ -24,7 +24,7 @@ _NEEDS_ESCAPING = re.compile("[\0-\v]").search
 _ESCAPED = re.compile("\v(.)")
 
 
-def look_up(value: Any, path: str) -> Any:
+def look_up(value: object, path: str) -> Any:
     """The value at a dotted path. A number picks from a list; a name is sought in each element."""
     if isinstance(value, dict):
         if path in value:
@@ -78,7 +78,7 @@ def refuse_many_combinations(choices: Sequence[Sized]) -> None:
         raise InputError(f"its lists make over {_MOST_KEYS:,} keys")
 
 
-def paths_in(record: Any, prefix: str = "") -> Iterator[str]:
+def paths_in(record: object, prefix: str = "") -> Iterator[str]:
     for name, value in record.items() if isinstance(record, dict) else ():
         if isinstance(value, list) and value:
             value = value[0]
@@ -122,14 +122,14 @@ def trimmed(cells: list[str]) -> list[str]:
     return [re.sub(r'^ +"(.*)"$', r"\1", cell).strip(" ") for cell in cells]
 
 
-def key_texts(value: Any) -> list[str]:
+def key_texts(value: object) -> list[str]:
     """The keys that a value counts under: one, or one for each element of a list."""
     if isinstance(value, list):
         return [text for item in value for text in key_texts(item)] or [""]
     return [key_text(value)]
 
 
-def key_text(value: Any) -> str:
+def key_text(value: object) -> str:
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or value is MISSING:

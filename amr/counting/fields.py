@@ -131,7 +131,7 @@ class FieldTotals(TextReader):
         return bulk.tallies() if bulk else []
 
 
-def _json_amount(decimal_mark: str | None, value: Any) -> int:
+def _json_amount(decimal_mark: str | None, value: object) -> int:
     return amount(value, lambda: decimal_mark or ("" if "," in str(value) else "."))
 
 

@@ -106,7 +106,7 @@ class CountChunks(Reducer):
         yield counts
 
 
-def _in_slices(records: Iterable[Any]) -> Iterator[Any]:
+def _in_slices(records: Iterable[object]) -> Iterator[Any]:
     """Cut texts into slices for scanning. Counts from a checkpoint pass as they are."""
     for record in records:
         yield from slices(record, SCAN) if isinstance(record, bytes) else [record]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 
-def as_pairs(argument: Any, result: Any) -> Any:
+def as_pairs(argument: object, result: object) -> Any:
     return result if type(result) is list or not isinstance(result, Mapping) else result.items()
 
 
@@ -12,9 +12,9 @@ def as_group(pair: tuple[Any, Any]) -> tuple[Any, list[Any]]:
     return pair[0], [pair[1]]
 
 
-def with_key(group: tuple[Any, Any], result: Any) -> tuple[Any, Any]:
+def with_key(group: tuple[Any, Any], result: object) -> tuple[Any, Any]:
     return group[0], result
 
 
-def with_record(record: Any, key: Any) -> tuple[Any, Any]:
+def with_record(record: object, key: object) -> tuple[Any, Any]:
     return key, record

@@ -28,11 +28,11 @@ def step_for(verb: Verb, function: Callable[[Any], Any], size: int | None = None
     )
 
 
-def yields(function: Any) -> bool:
+def yields(function: object) -> bool:
     return _is(function, inspect.isgeneratorfunction) or _is(function, inspect.isasyncgenfunction)
 
 
-def is_async(function: Any) -> bool:
+def is_async(function: object) -> bool:
     return _is(function, inspect.iscoroutinefunction) or _is(function, inspect.isasyncgenfunction)
 
 
@@ -59,7 +59,7 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _is(function: Any, test: Callable[[Any], bool]) -> bool:
+def _is(function: object, test: Callable[[Any], bool]) -> bool:
     function = _unwrapped(function)
     return test(function) or (not isinstance(function, type) and test(type(function).__call__))
 

@@ -44,7 +44,7 @@ async def record_file(path: str, encoder: Encoder) -> AsyncIterator[WriteRecords
     compress, flush = compression.compressor(packing) if packing else (bytes, bytes)
     async with atomic.writing(path) as write:
 
-        async def write_records(records: Sequence[Any]) -> None:
+        async def write_records(records: Sequence[object]) -> None:
             await write(await anyio.to_thread.run_sync(lambda: compress(encoder.encode(records))))
 
         yield write_records

@@ -17,7 +17,7 @@ import msgspec
 from amr.errors import UsageError
 
 
-def encode_lines(records: Sequence[Any]) -> bytes:
+def encode_lines(records: Sequence[object]) -> bytes:
     try:
         with suppress(UnicodeError):
             lines = _JSON.encode_lines(records)
@@ -28,7 +28,7 @@ def encode_lines(records: Sequence[Any]) -> bytes:
         raise UsageError(f"a record cannot be written as JSON: {error}") from None
 
 
-def _as_plain_data(value: Any) -> Any:
+def _as_plain_data(value: object) -> Any:
     """Convert what msgspec does not know: pydantic's models, NumPy's values and paths."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
@@ -45,7 +45,7 @@ _JSON = msgspec.json.Encoder(enc_hook=_as_plain_data, decimal_format="number")
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")  # a float, in MessagePack
 
 
-def _may_hold_nan(records: Sequence[Any]) -> bool:
+def _may_hold_nan(records: Sequence[object]) -> bool:
     """Whether msgspec's JSON may hide a NaN or infinity as null. Its MessagePack shows them."""
     try:
         return bool(_NOT_FINITE.search(msgspec.msgpack.encode(records, enc_hook=_as_plain_data)))
@@ -53,7 +53,7 @@ def _may_hold_nan(records: Sequence[Any]) -> bool:
         return True
 
 
-def _exact_json(value: Any) -> bytes:
+def _exact_json(value: object) -> bytes:
     """JSON with NaN, infinities and lone surrogates, as Python's own module writes them."""
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value).encode()

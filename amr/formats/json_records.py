@@ -40,7 +40,7 @@ def clean_lines(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any] | 
         return None
 
 
-def clean_document(data: bytes, kind: Any) -> Any:
+def clean_document(data: bytes, kind: object) -> Any:
     try:
         return msgspec.json.Decoder(kind, float_hook=exact_number).decode(data)
     except _UNREADABLE:

@@ -33,7 +33,7 @@ class Encoder:
     def __init__(self, columns: Sequence[str] | None = None) -> None:
         self.columns = columns
 
-    def encode(self, records: Sequence[Any]) -> bytes:
+    def encode(self, records: Sequence[object]) -> bytes:
         raise NotImplementedError
 
     def end(self) -> bytes:
@@ -56,7 +56,7 @@ class JsonArray(JsonLines):
 
     _opened = False
 
-    def encode(self, records: Sequence[Any]) -> bytes:
+    def encode(self, records: Sequence[object]) -> bytes:
         if not records:
             return b""
         lead, self._opened = b",\n" if self._opened else b"[\n", True
@@ -69,7 +69,7 @@ class JsonArray(JsonLines):
 class Text(Encoder):
     """One record a line."""
 
-    def encode(self, records: Sequence[Any]) -> bytes:
+    def encode(self, records: Sequence[object]) -> bytes:
         return "".join(f"{_as_text(record)}\n" for record in records).encode(errors=_SURROGATES)
 
 
@@ -94,7 +94,7 @@ class Csv(Encoder):
     delimiter = ","
     _started = False
 
-    def encode(self, records: Sequence[Any]) -> bytes:
+    def encode(self, records: Sequence[object]) -> bytes:
         rows = list(map(self._row, records))
         if not self._started and (rows or self.columns):
             self._started = True
@@ -154,7 +154,7 @@ def _fields(record: Any) -> Mapping[str, Any] | None:
     return {name: getattr(record, name) for name in names} if names else None
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> Any:
     """A value for a cell. A leading apostrophe keeps a spreadsheet from running it as a formula."""
     if value is None or type(value) in (int, float):
         return value
@@ -167,7 +167,7 @@ def _cell(value: Any) -> Any:
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def _in_a_cell(value: Any) -> Any:
+def _in_a_cell(value: object) -> Any:
     fields = _fields(value)
     if fields is not None:
         return dict(fields)

@@ -42,7 +42,7 @@ class JsonLines(TextReader):
         return "JsonLines", function_identity(self.kind)
 
     @classmethod
-    def of(cls, kind: Any) -> JsonLines:
+    def of(cls, kind: object) -> JsonLines:
         msgspec.json.Decoder(kind or Any)  # raises now if it cannot decode to this type
         return cls(kind or Any)
 

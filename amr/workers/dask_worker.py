@@ -50,9 +50,9 @@ def kept_apart(place: int) -> Any:
     raise pickle.UnpicklingError("load this with `restore`")
 
 
-def restore(data: bytes, find: Any) -> Any:
+def restore(data: bytes, find: object) -> Any:
     class Restorer(pickling.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
+        def find_class(self, module: str, name: str) -> object:
             return (
                 find
                 if (module, name) == (__name__, "kept_apart")

@@ -38,7 +38,7 @@ class Executor:
     slots = 1
     profile = Profile()
 
-    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
+    async def run(self, function: PickledFunction, argument: object, timeout: float | None) -> Any:
         """The function's result. `timeout` is for each of the calls that its cursor shows."""
         raise NotImplementedError
 

@@ -95,7 +95,7 @@ class KeepingGlobals:
     assigners: list[tuple[FunctionType, frozenset[str], bytes]]
     """Each with the names that it assigns, and its `digest_of`."""
 
-    def __call__(self, argument: Any, cursor: Cursor) -> Any:
+    def __call__(self, argument: object, cursor: Cursor) -> Any:
         for key, digest, namespace in self._globals():
             if key in _assigned and _assigned[key][0] == digest:
                 namespace[key[2]] = _assigned[key][1]

@@ -32,7 +32,7 @@ def dumps(
     return Pickler.dumps(value, on_buffer, met)
 
 
-def dumps_records(piece: Any) -> bytes:
+def dumps_records(piece: object) -> bytes:
     """Pickle records quickly.
 
     For a list of records, or a tuple of columns. Keeping track of shared objects is most of
@@ -48,7 +48,7 @@ def dumps_records(piece: Any) -> bytes:
     return dumps(piece)
 
 
-def _looks_flat(value: Any, depth: int = 3) -> bool:
+def _looks_flat(value: object, depth: int = 3) -> bool:
     if type(value) is tuple or (type(value) is list and depth == 3):
         sample = value[:: len(value) // 3 + 1]
         return bool(depth) and all(_looks_flat(item, depth - 1) for item in sample)
@@ -69,7 +69,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     keeps_caches = True
 
     @classmethod
-    def dumps(cls, value: object, on_buffer: Any = None, met: Met | None = None) -> bytes:
+    def dumps(cls, value: object, on_buffer: object = None, met: Met | None = None) -> bytes:
         pickler = cls(file := io.BytesIO(), 5, on_buffer)
         pickler.met = met
         try:
@@ -137,7 +137,7 @@ class Unpickler(pickle.Unpickler):
     cloudpickle would overwrite their methods with copies, whose globals are copies too.
     """
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         found = super().find_class(module, name)
         if in_worker or (module, name) != ("cloudpickle.cloudpickle", "_class_setstate"):
             return found

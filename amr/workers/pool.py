@@ -32,7 +32,7 @@ class ProcessPool(Executor):
     def warm_up(self, preload: Sequence[str]) -> None:
         self._supervisor.warm(self.slots, preload)
 
-    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
+    async def run(self, function: PickledFunction, argument: object, timeout: float | None) -> Any:
         owner = function.job
         await self._wait_for_turn(owner)
         try:
@@ -95,7 +95,7 @@ class ProcessPool(Executor):
             raise Interrupted(worker.exit_error(), worker.cursor[CALL])
         return reply
 
-    async def _dismiss(self, worker: Worker, exchange: asyncio.Task[Any]) -> None:
+    async def _dismiss(self, worker: Worker, exchange: asyncio.Task[object]) -> None:
         worker.kill()
         exchange.cancel()
         with anyio.CancelScope(shield=True):

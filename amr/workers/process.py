@@ -17,7 +17,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from amr.errors import WorkerLostError
 from amr.workers import pickling, protocol
@@ -65,7 +64,7 @@ class Worker:
             )
         self._sent: dict[int, _Sent] = {}
 
-    def request(self, function: PickledFunction, argument: Any) -> list[pickling.Buffer]:
+    def request(self, function: PickledFunction, argument: object) -> list[pickling.Buffer]:
         """The message that has this worker call the function."""
         job, pickled = function.job, function.pickled
         met: pickling.Met = []

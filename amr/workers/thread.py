@@ -37,7 +37,7 @@ class ThreadExecutor(Executor):
     def __init__(self) -> None:
         self._threads = anyio.CapacityLimiter(4)  # not the host application's
 
-    async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
+    async def run(self, function: PickledFunction, argument: object, timeout: float | None) -> Any:
         loop = asyncio.get_running_loop()
         cursor, stopwatch = _Cursor((UNSTARTED, 0)), Stopwatch(timeout)
 

@@ -19,6 +19,7 @@ from amr.engine.loop.context import Context
 from amr.engine.loop.failures import log
 from amr.engine.loop.journal import Journal, Journals, Replaying
 from amr.engine.loop.stage import Branch
+from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Point, Span
 from amr.engine.task.parts import RECORD_WEIGHT, Part, Records
 from amr.engine.task.task import Recording, TaskResult
@@ -35,7 +36,7 @@ class EntryInfo(NamedTuple):
     opens: bool
     closes: bool
     """Whether its source can cut the input at its start, and at its end."""
-    counters: dict[Any, int]
+    counters: dict[CounterName, int]
     guessed_encoding: str | None
 
 
@@ -112,7 +113,7 @@ class _Note:
     """
 
     part: Part
-    counters: Counter[Any] = field(default_factory=Counter)
+    counters: Counter[CounterName] = field(default_factory=Counter)
     failed: bool = False
 
 
@@ -176,7 +177,7 @@ class StoringJournal(Journal):
         report.reused += not gaps
         return gaps
 
-    def count(self, number: int, within: Part, increments: Counter[Any]) -> None:
+    def count(self, number: int, within: Part, increments: Counter[CounterName]) -> None:
         self._note_on(number, within).counters.update(increments)
 
     def mark_failed(self, number: int, within: Part) -> None:
@@ -218,7 +219,7 @@ class StoringJournal(Journal):
         overlapping = [
             id(part) for part in parts if part.start < recording.end and recording.start < part.end
         ]
-        counters: Counter[Any] = Counter()
+        counters: Counter[CounterName] = Counter()
         failed = False
         for note in map(unfinished.notes.pop, overlapping):
             counters.update(note.counters)
@@ -239,7 +240,7 @@ class StoringJournal(Journal):
         return unfinished.key, plain_data.dumps(tuple(info)), recording.records
 
 
-def _usable(entries: list[_Entry], version: Any) -> list[_Entry]:
+def _usable(entries: list[_Entry], version: object) -> list[_Entry]:
     """The entries of this version that reach, without a break, from one cut point to another."""
     if len(entries) == 1 and entries[0].info[:3] == (version, 0, 1):
         return entries  # as most are

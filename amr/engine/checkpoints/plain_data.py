@@ -34,7 +34,7 @@ _FORMS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
 _READERS = {name: read for name, _, read in _FORMS.values()}
 
 
-def value(name: str, form: Any) -> Any:
+def value(name: str, form: object) -> Any:
     """The one function that stored data may name."""
     return _READERS[name](form)
 
@@ -73,7 +73,7 @@ class _Writer(pickle.Pickler):
 class _Reader(pickle.Unpickler):
     """An unpickler that finds no function but `value`."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if name != "value":
             raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
         return lambda kind, form: value(kind, form)  # a new one, since pickle can set attributes

@@ -28,6 +28,7 @@ from amr.engine.loop.stage import Await
 from amr.engine.task import counters
 from amr.engine.task.calls import COLLECTIONS, DROPPED, may_retry
 from amr.engine.task.chunks import Chunk
+from amr.engine.task.counters import CounterName
 from amr.engine.task.parts import RECORD_WEIGHT, Part, Records
 from amr.engine.task.task import FailedAttempts
 from amr.errors import CtrlC
@@ -284,7 +285,7 @@ class AsyncSegment:
     def _credit(
         self, part: Part, arguments: Chunk, index: int, increments: counters.Increments
     ) -> None:
-        totals: Counter[Any] = Counter()
+        totals: Counter[CounterName] = Counter()
         for name, amount in increments:
             totals[name] += amount
         increments.clear()
@@ -292,7 +293,7 @@ class AsyncSegment:
         self._state.count(number, totals)
         self._state.journal.count(number, part, totals)
 
-    async def _collect(self, argument: Any) -> list[Any]:
+    async def _collect(self, argument: object) -> list[Any]:
         """All that one call of `flat_map` or `map_batches` gives."""
         result = self._step.invoke(argument)
         if not isinstance(result, AsyncIterable):
@@ -314,7 +315,7 @@ class AsyncSegment:
 def _with_timeout(
     function: Callable[[Any], Awaitable[Any]], seconds: float
 ) -> Callable[[Any], Awaitable[Any]]:
-    async def call(argument: Any) -> Any:
+    async def call(argument: object) -> Any:
         try:
             async with asyncio.timeout(seconds) as limit:
                 return await function(argument)

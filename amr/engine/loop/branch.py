@@ -17,6 +17,7 @@ from amr.engine.loop.inbox import BatchSizer, Inbox
 from amr.engine.loop.journal import Journal
 from amr.engine.task import counters
 from amr.engine.task.chunks import Origin
+from amr.engine.task.counters import CounterName
 from amr.engine.task.order import InputTracker, Span
 from amr.engine.task.parts import Part
 from amr.engine.task.task import TaskResult
@@ -65,7 +66,7 @@ class BranchState:
         self._inputs = InputTracker()
         self._committed = Signal()
         self._not_done: set[int] = set()
-        self._counters: dict[int, Counter[Any]] = {}
+        self._counters: dict[int, Counter[CounterName]] = {}
         self._cleanups: dict[int, object] = {}
 
     @property
@@ -138,7 +139,7 @@ class BranchState:
             await self.fail((number, None), error, attempts, ends_input=True)
         await self.commit([(part.start, part.end)], [])
 
-    def count(self, number: int, increments: Counter[Any]) -> None:
+    def count(self, number: int, increments: Counter[CounterName]) -> None:
         """Add to the job's counters, once this input commits."""
         if number in self._counters:
             self._counters[number].update(increments)

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Protocol
 
 from amr.engine.loop.context import Context
+from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Point, Span
 from amr.engine.task.parts import Part, Records
 from amr.engine.task.program import Recorder
@@ -20,7 +21,7 @@ class Replaying(Protocol):
     context: Context
 
     def name_of(self, number: int) -> object: ...
-    def count(self, number: int, increments: Counter[Any]) -> None: ...
+    def count(self, number: int, increments: Counter[CounterName]) -> None: ...
     async def replay(self, part: Part) -> None:
         """Put stored output into the last segment, past every step."""
 
@@ -58,7 +59,7 @@ class Journal:
     async def after(self, parts: Sequence[Part], result: TaskResult, from_source: bool) -> None:
         """Called when a worker has run these parts."""
 
-    def count(self, number: int, within: Part, increments: Counter[Any]) -> None:
+    def count(self, number: int, within: Part, increments: Counter[CounterName]) -> None:
         """Called when a coroutine has added to counters for this input."""
 
     def mark_failed(self, number: int, within: Part) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from amr.common.checks import MIB
+from amr.engine.task.blocks import BlockOrRemote
 from amr.engine.task.order import Point
 
 
@@ -17,7 +17,7 @@ class Entry:
     branch: int
     start: Point
     end: Point
-    blocks: list[Any]
+    blocks: list[BlockOrRemote]
     level: int = 0
     """How many merges deep it is."""
     merging: bool = False
@@ -40,7 +40,7 @@ class MergeTree:
         self._arrivals = 0
         return True
 
-    def in_order(self) -> list[Any]:
+    def in_order(self) -> list[BlockOrRemote]:
         return [block for entry in sorted(self._entries, key=_place) for block in entry.blocks]
 
     def claim(self) -> list[Entry]:
@@ -50,7 +50,7 @@ class MergeTree:
             entry.merging = True
         return run
 
-    def replace(self, run: list[Entry], blocks: list[Any]) -> None:
+    def replace(self, run: list[Entry], blocks: list[BlockOrRemote]) -> None:
         merged = set(map(id, run))
         self._entries = [entry for entry in self._entries if id(entry) not in merged]
         level = max(entry.level for entry in run) + 1

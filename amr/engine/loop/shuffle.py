@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager
 from itertools import chain
-from typing import Any
+from typing import cast
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
@@ -16,7 +16,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from amr.common.checks import MIB
 from amr.engine.loop.context import Context
 from amr.engine.loop.merge_tree import Entry, MergeTree
-from amr.engine.task.blocks import Block
+from amr.engine.task.blocks import Block, BlockOrRemote
 from amr.engine.task.counters import add_to_report
 from amr.engine.task.finishing import Reduction
 from amr.engine.task.order import Span
@@ -26,17 +26,18 @@ from amr.engine.task.task import Allotment
 from amr.errors import JobError
 from amr.report import Report
 from amr.workers.executor import Interrupted
+from amr.workers.remote import Remote
 
 _QUEUE = 8
 _LARGEST_MERGED = 2 * MIB  # it will lie unread for long, so beyond this it goes to a file
 _FEWEST_BUNDLED = 16
 _LARGEST_GATHERED = 256 * MIB
 
-Partitions = list[list[Any]]
+Partitions = list[list[BlockOrRemote]]
 """Each partition's blocks, in input order."""
 
 
-_Message = Entry | asyncio.Future[list[Any]]
+_Message = Entry | asyncio.Future[list[BlockOrRemote]]
 
 
 class Shuffle:
@@ -51,7 +52,7 @@ class Shuffle:
         self._trees = [
             MergeTree(reducer.merge_at, reducer.commutes) for _ in range(settings.partitions)
         ]
-        self._unbundled: list[list[tuple[int, Any]]] = []
+        self._unbundled: list[list[tuple[int, BlockOrRemote]]] = []
         self._queues: list[MemoryObjectSendStream[_Message]] = []
         self.lock = anyio.Lock(fast_acquire=True)
 
@@ -69,7 +70,9 @@ class Shuffle:
         self._queues = []
         self.lock.release()
 
-    async def commit(self, branch: int, spans: list[Span], blocks: list[tuple[int, Any]]) -> None:
+    async def commit(
+        self, branch: int, spans: list[Span], blocks: list[tuple[int, BlockOrRemote]]
+    ) -> None:
         if blocks and self._context.profile.remote and len(self._trees) > 1:
             self._unbundled.append(blocks)
             self._bundle()
@@ -126,13 +129,14 @@ class Shuffle:
         size = sum(block.size for blocks in loose for _, block in blocks)
         enough = len(loose) >= max(len(self._trees), _FEWEST_BUNDLED)
         if loose and (at_the_end or enough or size >= _LARGEST_GATHERED):
-            groups: defaultdict[int, list[Any]] = defaultdict(list)
+            groups: defaultdict[int, list[Remote]] = defaultdict(list)
             for partition, block in chain.from_iterable(loose):
+                assert isinstance(block, Remote)
                 groups[partition].append(block)
             self._context.resources.executor.bundle(self._context.code, list(groups.values()))
             self._unbundled = []
 
-    async def _merged(self, blocks: list[Any]) -> Any:
+    async def _merged(self, blocks: list[BlockOrRemote]) -> BlockOrRemote:
         context, size = self._context, sum(block.size for block in blocks)
         attempts = 0
         while True:
@@ -147,7 +151,7 @@ class Shuffle:
                 context.report.retries += 1
             else:
                 add_to_report(counted, context.report)
-                return context.hold(block)
+                return context.hold(cast(BlockOrRemote, block))
 
 
 def reductions(reducer: Reducer, partitions: Partitions, workers: int) -> Iterator[Reduction]:

@@ -148,14 +148,14 @@ class Join(GroupByKey):
                 )
 
 
-def _own(value: Any) -> Any:
+def _own(value: object) -> Any:
     return value if is_frozen(value) else _DeepCopier().copy(value)
 
 
 class _DeepCopier(Copier):
     """Copies any object. Values in a shuffle have been pickled, so none is a client or a lock."""
 
-    def copy(self, value: Any) -> Any:
+    def copy(self, value: object) -> Any:
         is_plain = type(value) in ATOMS or mutable_kind(type(value))  # type: ignore[arg-type]
         return super().copy(value) if is_plain else copy.deepcopy(value)
 
@@ -171,7 +171,7 @@ class FirstSeen(Hashed):
     def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
         places = count(((task.settings.branch << 120) + int(task.start * (1 << 64))) << 40)
 
-        def note(table: Table, keys: Sequence[Any]) -> None:
+        def note(table: Table, keys: Sequence[object]) -> None:
             deque(map(table.setdefault, keys, places), maxlen=0)
 
         return tables(note, ((keys,) for keys in checked_keys(chunks, task)), task)

@@ -25,7 +25,7 @@ from amr.report import brief
 _ALWAYS_KEYS = {str, int, bytes, bool, type(None)}
 
 
-def stable_hash(key: Any) -> int:
+def stable_hash(key: object) -> int:
     """A hash that is equal for equal keys in every process. Other keys raise `InputError`.
 
     `hash` itself is salted for strings and dates, and is an address for None.
@@ -48,7 +48,7 @@ def stable_hash(key: Any) -> int:
     return value
 
 
-def _hash_number(key: Any) -> int:
+def _hash_number(key: object) -> int:
     if is_nan(key):
         raise InputError("NaN cannot be a key, because it does not equal itself")
     return hash(key)
@@ -128,7 +128,7 @@ def _compares_as(key: Any, base: type) -> bool:
     return cls.__eq__ is base.__eq__ and inherits_hash
 
 
-def is_nan(value: Any) -> bool:
+def is_nan(value: object) -> bool:
     try:
         return bool(value != value)
     except ArithmeticError:  # a signalling Decimal
@@ -182,7 +182,7 @@ def _plainly_keys(keys: Sequence[Any]) -> bool:
     )
 
 
-def _check_pair(record: Any) -> None:
+def _check_pair(record: object) -> None:
     if not isinstance(record, tuple | list) or len(record) != 2:
         raise InputError(f"a by-key step takes (key, value) pairs, not {brief(record)}")
     stable_hash(record[0])
@@ -203,7 +203,7 @@ def _without_bad(chunk: Chunk, check: Callable[[Any], object], task: Task) -> li
 def without_nan(chunks: Iterator[Chunk], keyed: bool, task: Task) -> Iterator[Chunk]:
     """Rows that can be put in order. One NaN would leave the rows around it unsorted too."""
 
-    def check(row: Any) -> None:
+    def check(row: object) -> None:
         while isinstance(row, tuple | list) and row:
             row = row[0]
         if is_nan(row):

@@ -12,7 +12,7 @@ from amr.common import scratch
 from amr.workers import pickling
 from amr.workers.job_code import unpicklable
 from amr.workers.pickling import Buffer
-from amr.workers.remote import Bulky
+from amr.workers.remote import Bulky, Remote
 
 
 class Block(Bulky):
@@ -102,3 +102,7 @@ def _spill(data: Iterable[bytes], folder: str) -> str:
         scratch.remove(path)
         raise
     return path
+
+
+BlockOrRemote = Block | Remote
+"""What the loop holds of a task's output: on a cluster, only a handle."""

@@ -90,7 +90,7 @@ class Call:
                 f"{type(result).__name__}; return [] for no records"
             ) from None
 
-    def refuse_awaitables(self, results: Sequence[Any]) -> None:
+    def refuse_awaitables(self, results: Sequence[object]) -> None:
         if any(issubclass(kind, Awaitable) for kind in set(map(type, results))):
             for result in results:
                 getattr(result, "close", object)()  # or Python warns that it was never awaited

@@ -90,7 +90,7 @@ def _concatenate(chunks: list[Chunk]) -> Chunk:
     return Chunk(concatenated(chunk.records for chunk in chunks), locate)
 
 
-def in_lists(values: Iterable[Any]) -> Iterator[list[Any]]:
+def in_lists(values: Iterable[object]) -> Iterator[list[Any]]:
     """Lists that are short and light enough for one chunk."""
     iterator, count = iter(values), 64
     while some := list(islice(iterator, count)):
@@ -121,6 +121,6 @@ def column(rows: Iterable[Any], place: int) -> list[Any]:
     return list(map(itemgetter(place), rows))
 
 
-def add_up(table: dict[Any, Any], keys: Iterable[Any], numbers: Iterable[Any]) -> None:
+def add_up(table: dict[Any, Any], keys: Iterable[object], numbers: Iterable[object]) -> None:
     """Add each number to its key's. A loop in C: `update` stores each sum before it reads on."""
     dict.update(table, zip(keys, map(add, map(table.get, keys, repeat(0)), numbers), strict=True))

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from contextvars import ContextVar
-from typing import Any
+from typing import cast
 
 from amr.report import Report
 
-Increments = list[tuple[Any, int]]
+CounterName = str | tuple[str, str] | tuple[str, str, int]
 """A user's counters have strings for names. Those of undecodable bytes have tuples."""
+Increments = list[tuple[CounterName, int]]
 
 uncommitted: ContextVar[Increments] = ContextVar("amr_increments")
 
@@ -37,12 +38,11 @@ def note_undecodable(name: str, places: int, whole: bool) -> None:
     uncommitted.get([]).append((key, places))
 
 
-def add_to_report(counters: Counter[Any], report: Report) -> None:
+def add_to_report(counters: Counter[CounterName], report: Report) -> None:
     for key, amount in counters.items():
         if type(key) is not tuple or key[:1] != (_UNDECODABLE,):
-            report.counters[key] += amount
+            report.counters[cast(str, key)] += amount
+        elif len(key) == 3:
+            report.undecodable[key[1]] = key[2]
         else:
-            _, name, *whole = key
-            report.undecodable[name] = (
-                whole[0] if whole else report.undecodable.get(name, 0) + amount
-            )
+            report.undecodable[key[1]] = report.undecodable.get(key[1], 0) + amount

@@ -126,7 +126,7 @@ class Finish:
                 start, count = start + len(some), min(2 * count, 2 * _PIECE_RECORDS)
         return None
 
-    def _chunk(self, part: Part, records: Sequence[Any]) -> Chunk:
+    def _chunk(self, part: Part, records: Sequence[object]) -> Chunk:
         number, name_of = int(part.start), self.reducer.name_of
         return Chunk(records, lambda index: (number, name_of(records[index])))
 

@@ -39,7 +39,7 @@ class InputTracker:
     def all_whole(self) -> bool:
         return not self._unfinished
 
-    def admit(self, inputs: Sequence[Any]) -> int:
+    def admit(self, inputs: Sequence[object]) -> int:
         first = self.admitted
         if inputs:
             self.admitted += len(inputs)

@@ -48,7 +48,7 @@ class Records(Part):
 
     @classmethod
     def of(
-        cls, start: Point, end: Point, values: Sequence[Any], origins: list[Origin] | None = None
+        cls, start: Point, end: Point, values: Sequence[object], origins: list[Origin] | None = None
     ) -> Records:
         return cls(start, end, _weight_of(values), values, origins)
 
@@ -108,5 +108,5 @@ class Records(Part):
         return True
 
 
-def _weight_of(values: Sequence[Any]) -> int:
+def _weight_of(values: Sequence[object]) -> int:
     return len(values) * max(RECORD_WEIGHT, weigh_one(values, samples=3 + len(values) // 128))

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amr.common.read_ahead import Keeper
 from amr.engine.task import counters
 from amr.engine.task.blocks import Block
 from amr.engine.task.chunks import Chunk
+from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Span
 from amr.engine.task.parts import Part
 from amr.engine.task.reducer import Reducer
@@ -74,7 +75,7 @@ class Merge:
 
     def __call__(
         self, given: tuple[Sequence[Block], Allotment], cursor: Cursor
-    ) -> tuple[Block, Counter[Any]]:
+    ) -> tuple[Block, Counter[CounterName]]:
         blocks, allotment = given
         with _running(task := Task(self.settings, allotment, cursor)):
             merged = self.reducer.merge(blocks, task)

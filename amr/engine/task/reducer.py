@@ -51,7 +51,7 @@ class Reducer:
         """True if larger batches make the shuffle cheaper, and so are worth waiting for."""
         return self.merges_in_a_tree
 
-    def condensed(self, records: Sequence[Any]) -> Sequence[Any]:
+    def condensed(self, records: Sequence[object]) -> Sequence[Any]:
         """Plain data that `combine` takes in place of one input's records: for a checkpoint."""
         return records
 

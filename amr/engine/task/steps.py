@@ -106,7 +106,7 @@ class Apply(Call):
         results, _ = _call_each(call, singles, number, recover, task, to_the_end=True)
         return [record for one in self._replay(singles, results) for record in one.records]
 
-    def _drain(self, task: Task, argument: Any) -> Sequence[Any] | Block:
+    def _drain(self, task: Task, argument: object) -> Sequence[Any] | Block:
         """All that one call yields. None of it moves on before the call has succeeded."""
         result = self.function(argument) if self.verb == "flat_map" else self.invoke(argument)
         if type(result) in COLLECTIONS:
@@ -145,7 +145,7 @@ def attempt_each(call: Attempt, chunks: Iterator[Chunk], task: Task) -> Iterator
                 yield Chunk(results, one.locate)
 
 
-def _lists_from(iterator: Iterator[Any], task: Task) -> Iterator[list[Any]]:
+def _lists_from(iterator: Iterator[object], task: Task) -> Iterator[list[Any]]:
     ended, count = False, _FEW
     while not ended:
         some: list[Any] = []
@@ -155,11 +155,11 @@ def _lists_from(iterator: Iterator[Any], task: Task) -> Iterator[list[Any]]:
             yield some
 
 
-def _may_change(records: Sequence[Any]) -> bool:
+def _may_change(records: Sequence[object]) -> bool:
     return not ATOMS.issuperset(map(type, records)) and not all(map(is_frozen, records))
 
 
-def _call_and_restore(call: Attempt, arguments: SavedArguments, argument: Any) -> Any:
+def _call_and_restore(call: Attempt, arguments: SavedArguments, argument: object) -> Any:
     saved = arguments.save(argument)
     try:
         return call(argument)

@@ -8,13 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from amr.common.read_ahead import Keeper
 from amr.common.retry import RetryPolicy
 from amr.engine.task import counters
 from amr.engine.task.blocks import Block, write_block
 from amr.engine.task.chunks import Chunk, Origin
+from amr.engine.task.counters import CounterName
 from amr.engine.task.faults import Fault, Faults
 from amr.engine.task.order import Point, Span
 from amr.errors import InternalError, SkippedInputError
@@ -96,7 +97,7 @@ class TaskResult:
     deferred: list[Deferred] = field(default_factory=list)
     faults: Faults = field(default_factory=Faults)
     skipped: list[int] = field(default_factory=list)
-    counters: dict[int, Counter[Any]] = field(default_factory=dict)
+    counters: dict[int, Counter[CounterName]] = field(default_factory=dict)
     """By input number."""
     guessed_encodings: dict[str, str] = field(default_factory=dict)
     findings: list[object] = field(default_factory=list)
