@@ -110,7 +110,9 @@ def scale(bench):
     )
     with corpora.served(bench.folder) as origin:
         urls = corpora.url_list(bench.folder, origin, 10)
-        bench.race("ten times the pages", {"amr": [*AMR, "wordcount", "-i", urls]}, page_counts(10))
+        bench.race(
+            "100,000 documentation pages", {"amr": [*AMR, "wordcount", "-i", urls]}, page_counts(10)
+        )
 
 
 def variety(bench):
