@@ -140,6 +140,8 @@ def documents(values: Values) -> Documents:
     if len(values["inputs"]) == 1 and not values["quiet"] and lists.holds_urls(names[0]):
         complain(f"{inert(names[0])} is read as text; to fetch the URLs that it lists, use -i")
     outputs = [path for name in ("output", "report") if (path := values.get(name))]
+    if len({*map(os.path.realpath, outputs)}) < len(outputs):
+        raise click.UsageError("-o and --report name the same file")
     refuse_to_overwrite(outputs, [*names, *values["inputs_from"], *values.get("stopwords", ())])
     headers = {}
     for header in values["header"]:

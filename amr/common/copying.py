@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Container as Collection
 from collections.abc import Iterator
 from operator import is_
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from amr.common.mutable_types import ATOMS, Buffer, Container, mutable_kind
+from amr.common.mutable_types import ATOMS, Buffer, Container, KindOf, mutable_kind
 
 T = TypeVar("T")
 
@@ -38,12 +38,18 @@ class Copier:
         self.copies: dict[int, Any] = {}
 
     def copy(self, value: T) -> T:
-        if type(value) in ATOMS or not (kind := mutable_kind(type(value))):  # type: ignore[arg-type]
+        if type(value) in ATOMS:
             return value
+        if not (kind := mutable_kind(type(value))):  # type: ignore[arg-type]
+            return cast(T, self.copy_other(value))
         if id(value) not in self.copies:
             self.copies[id(value)] = self.copy_new(value, kind)
         copied: T = self.copies[id(value)]
         return copied
+
+    def copy_other(self, value: object) -> object:
+        """What stands for a value that is not plain data: by default, itself."""
+        return value
 
     def copy_new(self, value: object, kind: Container | Buffer) -> Any:
         if isinstance(kind, Buffer):
@@ -68,20 +74,23 @@ class Copier:
 class Snapshot(Copier):
     """The state of the plain data in a value at one moment, without the objects in `skip`."""
 
-    def __init__(self, value: object, skip: Collection[int] = ()) -> None:
+    def __init__(
+        self, value: object, skip: Collection[int] = (), kind_of: KindOf = mutable_kind
+    ) -> None:
         super().__init__()
         self.value = value
         self.states: dict[int, tuple[Any, Any, Any]] = {}
         """By `id`: each mutable object, its kind and its contents."""
         self.skipped: list[Any] = []
-        self.holds_iterator = False
-        """Whether there is a generator or the like in it, which nothing can rewind."""
+        self.iterators: list[object] = []
+        """The generators and the like in it, which nothing can rewind."""
         todo = [value]
         while todo:
             node = todo.pop()
-            if not (kind := mutable_kind(type(node))):  # type: ignore[arg-type]
+            if not (kind := kind_of(type(node))):
                 built_in = type(node).__module__ in ("builtins", "itertools", "_csv")
-                self.holds_iterator |= built_in and isinstance(node, Iterator)
+                if built_in and isinstance(node, Iterator):
+                    self.iterators.append(node)
             elif id(node) in skip:
                 self.skipped.append(node)
             elif id(node) in self.states:
@@ -138,15 +147,15 @@ class SavedArguments:
     holds only for large objects, which would take too long to save for each call.
     """
 
-    def __init__(self, calls_overlap: bool) -> None:
-        self._calls_overlap = calls_overlap
+    def __init__(self, calls_overlap: bool, kind_of: KindOf = mutable_kind) -> None:
+        self._calls_overlap, self._kind_of = calls_overlap, kind_of
         self._users: Counter[int] = Counter()
         self._shared: set[int] = set()
         self._previous: Snapshot | None = None
 
     def save(self, argument: object) -> Snapshot:
         """Call `release` when the last attempt has ended."""
-        saved = Snapshot(argument, self._users)
+        saved = Snapshot(argument, self._users, self._kind_of)
         self._shared.update(map(id, saved.skipped))
         saved.skipped += [
             node for node, _, _ in saved.states.values() if self._calls_overlap or is_large(node)

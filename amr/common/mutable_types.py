@@ -17,6 +17,8 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from amr.common.own_code import is_own_class
+
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -35,6 +37,9 @@ class Buffer(NamedTuple):
     write: Callable[[Any, Any], object]
 
 
+KindOf = Callable[[type], Container | Buffer | None]
+
+
 @functools.lru_cache(1024)
 def mutable_kind(cls: type) -> Container | Buffer | None:
     """How to read and write values of this type; None if it is immutable or not plain data."""
@@ -45,6 +50,11 @@ def mutable_kind(cls: type) -> Container | Buffer | None:
             return kind
     is_record = any(hasattr(cls, mark) for mark in _RECORD_MARKS) and not issubclass(cls, Enum)
     return _ATTRIBUTES if is_record else None
+
+
+def kind_in_a_worker(cls: type) -> Container | Buffer | None:
+    """`mutable_kind` where records are copies, so that none of the user's classes is a client."""
+    return mutable_kind(cls) or (_ATTRIBUTES if is_own_class(cls) else None)
 
 
 def _refill(collection: Any, items: Iterable[Any]) -> None:

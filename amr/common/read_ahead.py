@@ -6,13 +6,16 @@ copied as they come, and where a copy is impossible or too late, the job is refu
 
 from __future__ import annotations
 
+import copy
+import gc
+import sys
 import time
 import types
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice, takewhile
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from amr.common.copying import Copier, Snapshot, is_frozen, is_large
 from amr.common.mutable_types import ATOMS, Buffer, Container, mutable_kind
@@ -60,6 +63,34 @@ def refuse_table(values: object, what: str) -> None:
         )
 
 
+def is_view(value: object, depth: int = 4) -> bool:
+    """Whether it is an iterator that reads the one which yielded it, as a `groupby` group does."""
+    if depth == 4 and type(value) in _VIEWS:
+        return True
+    if type(value).__module__ not in ("builtins", "itertools"):
+        return False
+    if not (isinstance(value, Iterator) or (depth < 4 and type(value) in (tuple, types.CellType))):
+        return False
+    inner = gc.get_referents(value) if depth else []  # such as what `map` reads from
+    return any(type(part) is _GROUP or is_view(part, depth - 1) for part in inner)
+
+
+class ReusedResults:
+    """Copies the results of a function that refills one dict or list, and returns it each time."""
+
+    def __init__(self) -> None:
+        self.reuses = False
+        self._last: object = None
+
+    def call(self, function: Callable[[object], object], argument: object) -> object:
+        result = function(argument)
+        is_held = sys.getrefcount(result) > 2 and result is not argument
+        if not (is_held and isinstance(result, dict | list)) or is_large(result):
+            return result
+        self.reuses, self._last = self.reuses or result is self._last, result
+        return copy.copy(result)
+
+
 def _reused(value: object) -> UsageError:
     return UsageError(
         f"an iterator changed a {type(value).__name__} that it had yielded, before amr was done "
@@ -90,17 +121,22 @@ class Keeper(Copier):
         super().__init__()
         self._candidates: dict[int, tuple[Any, Any]] = {}
         self._tables: dict[int, tuple[Any, Any]] = {}
-        self._objects: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._objects: dict[int, tuple[object, dict[str, object]]] = {}
+        """The latest record's objects that cannot be copied, with their plain attributes."""
+        self._objects_before = self._objects
         self._root: object = None
+        self._watch = True
         self._unchecked: set[int] = set()
         self.has_new_tables = False
 
-    def keep(self, record: object) -> Any:
+    def keep(self, record: object, watch: bool = True) -> Any:
+        """A copy of the record. With `watch`, a reused object that cannot be copied is refused."""
         if type(record) is tuple and ATOMS.issuperset(map(type, record)):
             return record
         if type(record) is dict and ATOMS.issuperset(map(type, record.values())):
             return record.copy()
-        self._root = record = self.looked_over(record, inside_pairs=True)
+        self._root, self._watch = record, watch
+        self._objects_before, self._objects = self._objects, {}
         try:
             return self.copy(record)
         except RecursionError:
@@ -110,22 +146,17 @@ class Keeper(Copier):
                 self._candidates = {k: v for k, v in self._candidates.items() if k in self.copies}
             self.copies, self._root = {}, None
 
-    def looked_over(self, record: object, inside_pairs: bool) -> Any:
-        """The record with its groups read. Refuses an object that changes and cannot be copied."""
-        members = record if type(record) is tuple else (record,)
-        before, self._objects = self._objects, {}
-        for member in members if inside_pairs else (record,):
-            if type(getattr(member, "__dict__", None)) is dict and not mutable_kind(type(member)):  # type: ignore[arg-type]
-                # Only plain values, and not a cache that is filled on first use.
-                now = {k: v for k, v in vars(member).items() if type(v) in ATOMS}
-                _, then = before.get(id(member), (None, now))
-                if any(now.get(k, v) is not v and now[k] != v for k, v in then.items()):
-                    raise _reused(member)
-                self._objects[id(member)] = member, now
-        if _VIEWS.isdisjoint(map(type, members)):
-            return record
-        read = tuple(_Group(deque(m)) if type(m) in _VIEWS else m for m in members)
-        return read if members is record else read[0]
+    def copy_other(self, value: object) -> object:
+        if is_view(value):
+            return _Group(deque(cast(Iterator[object], value)))
+        if self._watch and type(getattr(value, "__dict__", None)) is dict:
+            # Only plain values, and not a cache that is filled on first use.
+            now = {k: v for k, v in vars(value).items() if type(v) in ATOMS}
+            _, then = self._objects_before.get(id(value), (None, now))
+            if any(now.get(k, v) is not v and now[k] != v for k, v in then.items()):
+                raise _reused(value)
+            self._objects[id(value)] = value, now
+        return value
 
     def copy_new(self, value: object, kind: Container | Buffer) -> Any:
         if value is self._root or not is_large(value):
@@ -203,8 +234,12 @@ class ReadAhead:
             return self._keeper.keep(record)
         if is_frozen(record):
             return record
-        record = self._keeper.looked_over(record, inside_pairs=False)
         number, state = self._taken + len(self.ready), Snapshot(record, self._tables)
+        if any(map(is_view, state.iterators)):
+            record = self._keeper.keep(record, watch=False)
+            state = Snapshot(record, self._tables)
+        elif not (state.states or type(record) is tuple):
+            self._keeper.keep(record)
         if state.states:
             self._recent.append((number, record))
             self._watched.append((number, state))

@@ -115,21 +115,26 @@ class Table(Layout):
     def _next_header(self, data: bytes, lowered: bytes, start: int) -> tuple[Row, int] | None:
         """The first row from `start` on that is not data, and where it begins.
 
-        Only rows with the header's first or last name in them are looked at.
+        It looks only at rows with the header's first or last name in them, or after a blank line.
         """
         names = [name for name in self.header if name] if len(self.header) > 1 else []
         searches = (
             _as_cell(name, self.separator).finditer(lowered, start)
             for name in {*names[:1], *names[-1:]}
         )
-        for hit in heapq.merge(*(map(re.Match.start, search) for search in searches)):
+        hits = [map(re.Match.start, search) for search in searches]
+        hits += [map(re.Match.end, _GAP.finditer(data, start))] if names else []
+        for hit in heapq.merge(*hits):
             at = max(data.rfind(b"\n", start, hit) + 1, start)
             at = max(data.rfind(b"\r", at, hit) + 1, at)
             text = _LINE.match(data, at)[0].decode(errors="surrogateescape")  # type: ignore[index]
             row = next(rows_in(text, self.separator))._replace(
                 end=len(text.encode(errors="surrogateescape"))
             )
-            before = data[start:at].replace(b"\r", b"\n") if not self._is_data(row) else None
+            is_header = not self._is_data(row) or (
+                _follows_a_gap(data, at) and self._starts_a_table(row)
+            )
+            before = data[start:at].replace(b"\r", b"\n") if is_header else None
             if before is not None and self.last_cut(before) == len(before):  # so not in quotes
                 return row, at
         return None
@@ -149,6 +154,13 @@ class Table(Layout):
         likely = self.has_numbers and any(map(operator.eq, cells, names))
         return self.header_is_given or not (likely or (shared > 1 and 2 * shared >= len(cells)))
 
+    def _starts_a_table(self, row: Row) -> bool:
+        """Whether a row after a blank line is more like a header than like the rows above."""
+        if self.header_is_given or not 1 < len(row.filled) == row.width:
+            return False
+        same_start = _folded(row.cells[:1]) == _folded(self.header[:1])
+        return same_start or (self.has_numbers and not has_numbers(row))
+
     def _plainly_differs_from(self, row: Row) -> bool:
         """Whether a row with several of the header's names cannot be data."""
         shared = len({*_folded(row.filled)} & {*_folded(self.header)})
@@ -166,7 +178,15 @@ class Table(Layout):
         return replace(table, header_is_given=self.header_is_given)
 
 
+_GAP = re.compile(rb"\n[,;\t]*+\r?\n(?=[^\r\n])")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|[\r\n])?")
+
+
+def _follows_a_gap(data: bytes, at: int) -> bool:
+    """Whether a blank line is before this offset, in a text that is not simply double-spaced."""
+    lines = data[max(0, at - 4 * KIB) : at].split(b"\n")[-5:-1]
+    filled = [bool(line.strip(b",;\t\r")) for line in lines]
+    return filled[-1:] == [False] and filled[-3:] != [False, True, False]
 
 
 def _as_name(cell: str) -> str:

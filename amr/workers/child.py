@@ -81,7 +81,7 @@ def _answer(
 class _Job:
     """What this worker has been sent of one job."""
 
-    surroundings: tuple[str, list[str], dict[str, str]]
+    surroundings: protocol.Surroundings
     module_states: list[ModuleState] = field(default_factory=list)
     functions: dict[int, protocol.Function | bytes] = field(default_factory=dict)
     size: int = 0
@@ -118,11 +118,13 @@ class _Jobs:
 
     def _enter(self, job: _Job) -> None:
         if job.surroundings != self._surroundings:
-            folder, sys.path[:], environment = self._surroundings = job.surroundings
+            folder, sys.path[:], environment, _ = self._surroundings = job.surroundings
             os.chdir(folder)
             for name in os.environ.keys() - environment.keys():
                 del os.environ[name]
             os.environ.update(environment.items() - os.environ.items())
+        if context := job.surroundings.decimal_context:
+            import_module("decimal").setcontext(pickle.loads(context))
         for state in job.module_states:
             synchronise(state)
 

@@ -14,10 +14,8 @@ from amr.report import describe
 from amr.workers import pickling
 from amr.workers.allocator import KEEPING_BUFFERS
 from amr.workers.module_sync import KeepingGlobals
-from amr.workers.protocol import Function
+from amr.workers.protocol import Function, Surroundings
 from amr.workers.user_modules import Survey, names_in
-
-Surroundings = tuple[str, list[str], dict[str, str]]
 
 # One thread each, since there is a worker for each core.
 _WORKER_DEFAULTS = {"OPENBLAS_NUM_THREADS": "1", **KEEPING_BUFFERS}
@@ -25,8 +23,10 @@ _numbers = itertools.count()
 
 
 def surroundings() -> Surroundings:
-    """What a function would find in the caller's process: folder, import path and environment."""
-    return os.getcwd(), list(sys.path), {**_WORKER_DEFAULTS, **os.environ}
+    """The caller's, as they are now."""
+    decimal = sys.modules.get("decimal")
+    context = pickle.dumps(decimal.getcontext()) if decimal else None
+    return Surroundings(os.getcwd(), list(sys.path), {**_WORKER_DEFAULTS, **os.environ}, context)
 
 
 def unpicklable(what: str, error: Exception) -> UsageError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import io
 import pickle
 import sys
@@ -18,6 +19,7 @@ from amr.workers.classes import corrected
 Buffer = bytes | bytearray | memoryview
 Met = list[tuple[Any, bool]]
 """The functions and classes in a pickle, each with whether it went by name and not by value."""
+_CMP_KEY: type = type(functools.cmp_to_key(min))
 CACHED: Any = type(functools.cache(len))
 
 in_worker = False
@@ -85,6 +87,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             function = value.__wrapped__
             digest = digest_of(function) if self.keeps_caches else b""
             return _cached, (function, value.cache_parameters(), digest)
+        if type(value) is _CMP_KEY:
+            held = gc.get_referents(value)
+            return _cmp_key, tuple(part for part in held if part is not _CMP_KEY)
         reduced = super().reducer_override(value)
         if self.met is not None and isinstance(value, FunctionType | type | CACHED):
             self.met.append((value, reduced is NotImplemented))
@@ -115,6 +120,12 @@ def is_importable(value: Any) -> bool:
 
 
 _caches: dict[tuple[str, str], tuple[bytes, Any]] = {}
+
+
+def _cmp_key(compare: Callable[[Any, Any], int], *value: object) -> object:
+    """A key function from `functools.cmp_to_key`, or one of its keys. Neither pickles itself."""
+    key = functools.cmp_to_key(compare)
+    return key(*value) if value else key
 
 
 def _cached(function: Any, parameters: dict[str, Any], digest: bytes) -> Any:

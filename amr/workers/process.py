@@ -53,7 +53,7 @@ class Worker:
             shared.truncate(protocol.CURSOR_BYTES)
             self.cursor = memoryview(mmap.mmap(shared.fileno(), protocol.CURSOR_BYTES)).cast("q")
             descriptors = (theirs.fileno(), shared.fileno())
-            _, path, environment = surroundings()
+            _, path, environment, _ = surroundings()
             arguments = [*map(str, descriptors), " ".join(preload), *map(str, path)]
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, *arguments],

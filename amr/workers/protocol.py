@@ -28,11 +28,21 @@ TIMED = -3  # in a user's code, which no single record answers for
 Function = Callable[[Any, Cursor], Any]
 
 
+class Surroundings(NamedTuple):
+    """What a function would find in the caller's process."""
+
+    folder: str
+    path: list[str]
+    environment: dict[str, str]
+    decimal_context: bytes | None
+    """Pickled; None if the caller does not use `decimal`."""
+
+
 class Request(NamedTuple):
     """What precedes an argument. A worker is sent each job's and function's parts only once."""
 
     job: int
-    surroundings: tuple[str, list[str], dict[str, str]] | None
+    surroundings: Surroundings | None
     module_states: list[bytes]
     function: int
     pickled: bytes | None

@@ -14,8 +14,7 @@ import marshal
 import os
 import pickle
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
@@ -32,6 +31,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from amr.common.mutable_types import ATOMS, mutable_kind
+from amr.common.own_code import is_installed
 from amr.workers import pickling
 
 _PROCESS = os.urandom(8)
@@ -92,19 +92,10 @@ def is_own(name: object) -> bool:
         else None
     )
     own = isinstance(path, str) and path.endswith(".py") and package != "amr"
-    if own and (package in _claimed or not _is_installed(str(path))):
+    if own and (package in _claimed or not is_installed(str(path))):
         return True
     _not_own.add(name)
     return False
-
-
-def _is_installed(path: str) -> bool:
-    return "-packages" + os.sep in path or path.startswith(_standard_library())
-
-
-@functools.cache
-def _standard_library() -> str:
-    return sysconfig.get_path("stdlib") + os.sep
 
 
 def _versions_now() -> dict[str, tuple[object, ...]]:
@@ -141,6 +132,8 @@ def names_in(code: CodeType) -> Names:
         read |= inner.read
         assigned |= inner.assigned
         mentioned |= inner.mentioned
+    if "globals" in read:
+        read |= mentioned
     return Names(frozenset(read), frozenset(assigned), frozenset(mentioned))
 
 
@@ -253,7 +246,12 @@ class Survey:
         assert self._state
         module = function.__globals__.get("__name__", "")
         if by_name and not is_own(module):
-            self._todo += [(c, True) for c in _closure(function) if isinstance(c, FunctionType)]
+            variants = vars(function).get("registry")  # of `functools.singledispatch`
+            inner = [
+                *_closure(function),
+                *(variants.values() if isinstance(variants, Mapping) else ()),
+            ]
+            self._todo += [(c, True) for c in inner if isinstance(c, FunctionType)]
             return
         names = names_in(function.__code__)
         used = [function.__globals__.get(name) for name in names.read] + [*_closure(function)]

@@ -33,3 +33,9 @@ def test_the_message_says_what_to_do(tmp_path, line, status, message):
 def test_a_piped_page_is_read_as_a_page():
     assert cli("wordcount", stdin=b"\n<!DOCTYPE html><p class=x>a").out == "a\t1\n"
     assert cli("wordcount", stdin=b"say <html>").out == "html\t1\nsay\t1\n"
+
+
+def test_the_report_may_not_replace_the_output(tmp_path):
+    done = cli("wordcount", __file__, "-o", tmp_path / "o.json", "--report", tmp_path / "o.json")
+    assert "name the same file" in done.err
+    assert not list(tmp_path.iterdir())

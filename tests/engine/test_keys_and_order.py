@@ -3,6 +3,7 @@
 import dataclasses
 import datetime as dt
 import enum
+import functools
 import itertools
 import math
 import os
@@ -197,3 +198,9 @@ def test_a_large_share_is_deferred_once_its_step_proves_slow():
     ((spans, ((_, done),)),), (deferred,) = result.outputs, result.deferred
     assert (spans, deferred.span, result.rows_owed) == ([(0, 0.5)], (0.5, 1), 0)
     assert (list(done), sum(deferred.counts)) == ([[0]], 1999)
+
+
+def test_a_comparison_function_can_be_the_key():
+    key, rows = functools.cmp_to_key(lambda a, b: b % 7 - a % 7), range(500)
+    assert amr.run(amr.items(rows).sort(key)) == sorted(rows, key=key)
+    assert amr.run(amr.items(rows).top(3, key)) == sorted(rows, key=key, reverse=True)[:3]

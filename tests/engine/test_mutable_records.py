@@ -174,6 +174,15 @@ def grouped(_=None):
     return itertools.groupby(range(6000), lambda n: n // 10)
 
 
+def grouped_in_a_dict(_=None):
+    return ({"rows": [group]} for _, group in grouped())
+
+
+def grouped_and_mapped(_=None):
+    for key, group in grouped():
+        yield key, map(abs, (n for n in group))
+
+
 def chunked(_=None):
     numbers = iter(range(6000))
     return ((0, itertools.chain([first], itertools.islice(numbers, 9))) for first in numbers)
@@ -188,6 +197,8 @@ def chunked(_=None):
         (two_buffers, lambda pair: int(pair[1]["tags"][0])),
         (cleared, lambda element: int(element[0].text)),
         (grouped, lambda pair: max(pair[1]) // 10),
+        (grouped_in_a_dict, lambda row: max(row["rows"][0]) // 10),
+        (grouped_and_mapped, lambda pair: max(pair[1]) // 10),
         (chunked, lambda pair: max(pair[1]) // 10),
     ],
 )
@@ -209,6 +220,25 @@ async def test_a_function_may_return_the_same_list_again():
         return buffer
 
     assert await amr.items(range(300)).flat_map(refill) == sorted([*range(300)] * 2)
+    assert await amr.items(range(300)).map(refill).map(max) == list(range(300))
+
+
+@pytest.mark.parametrize("batches", [False, True])
+def test_a_retry_in_a_worker_restores_an_ordinary_object(batches):
+    class Order:
+        def __init__(self, cents):
+            self.price = cents
+
+    def euros(order):
+        order.price //= 100
+        if order.price > 1000:
+            raise ValueError("too large")
+        return order.price
+
+    orders = amr.items(list(map(Order, [500] * 2000 + [900_000, 700])))
+    flow = orders.map_batches(lambda b: [*map(euros, b)], 4) if batches else orders.map(euros)
+    prices = amr.run(flow, on_error="skip")
+    assert (prices, prices.report.failed) == ([5] * 2000 + [7], 1)
 
 
 async def test_reuse_that_cannot_be_undone_is_refused():
@@ -235,6 +265,8 @@ async def test_reuse_that_cannot_be_undone_is_refused():
 
     for flow in (
         amr.items(objects()),
+        amr.items(objects()).map(as_step(id, True)),
+        amr.items({"row": row} for row in objects()).map(len),
         amr.items(table_that_changes_late()).map(len),
         amr.items([0]).flat_map(lambda _: table_that_changes_late()),
         amr.items(after_a_wait()).map(as_step(len, True)),

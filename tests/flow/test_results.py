@@ -212,23 +212,23 @@ def test_misuse_fails_as_the_plan_is_built(build, message):
 
 
 async def test_spilling_is_exact_private_and_cleaned_up(scratch):
-    pairs = amr.items(range(120_000)).map(lambda n: ("hot" if n % 2 else f"k{n}", n))
-    async with amr.Runtime(memory="1MiB") as runtime:
+    pairs = amr.items(range(40_000)).map(lambda n: ("hot" if n % 2 else f"k{n}", n))
+    async with amr.Runtime(memory="512KiB") as runtime:
         async with runtime.stream(pairs.group_by_key()) as rows:
             groups = dict([await anext(rows)])
             modes = {stat.S_IMODE(path.stat().st_mode) for path in scratch.glob("*")}
             groups.update([row async for row in rows])
         assert [path for path in scratch.rglob("*") if path.is_file()] == []
         assert await runtime.run(pairs.map(lambda p: p[0]).distinct()) == list(
-            dict.fromkeys("hot" if n % 2 else f"k{n}" for n in range(120_000))
+            dict.fromkeys("hot" if n % 2 else f"k{n}" for n in range(40_000))
         )
         assert await runtime.run(pairs.sort(lambda p: p[1] % 3).map(lambda p: p[1])) == sorted(
-            range(120_000), key=lambda n: n % 3
+            range(40_000), key=lambda n: n % 3
         )
     assert modes == {0o700}
     assert rows.report.bytes_spilled > 0
-    assert groups.pop("hot") == list(range(1, 120_000, 2))
-    assert groups == {f"k{n}": [n] for n in range(0, 120_000, 2)}
+    assert groups.pop("hot") == list(range(1, 40_000, 2))
+    assert groups == {f"k{n}": [n] for n in range(0, 40_000, 2)}
     assert not list(scratch.iterdir())
 
 

@@ -22,6 +22,8 @@ def read(text, **options):
     ("text", "rows"),
     [
         ("Sales\nk,n\na,1\n", ["k=a n=1"]),
+        ("k,n\n\na,1\n\nb,2\n\nc,none\n", ["k=a n=1", "k=b n=2", "k=c n=none"]),
+        ("k,n\na,1\nb,2\n\nc,\n", ["k=a n=1", "k=b n=2", "k=c n="]),
         ("Staff list\nk,n\na,b\n", ["k=a n=b"]),
         ("Sales,\n,\nk,n\na,b\n", ["k=a n=b"]),
         (",Sales,\n\nk,m,n\na,b,c\n", ["k=a m=b n=c"]),
@@ -76,6 +78,9 @@ def test_an_ambiguous_table_is_refused_until_an_option_settles_it(text, options,
         (",,n\na,b,1\n", "2 columns with no name"),
         ('k,"size" (m2)\na,1\n', "not closed properly"),
         ("k,n\na,1\nb,2\nk,total\nc,3\n", "may be a second header"),
+        ("k,n\na,1\nb,2\n\nproduct,units\nc,3\n", "may be a second header"),
+        ("k,rep\r\na,x\r\n,\r\nK,manager\r\nc,y\r\n", "may be a second header"),
+        ("k,2023\na,1\n\nk,2024\nc,3\n", "may be a second header"),
     ],
 )
 def test_a_header_that_cannot_be_used_is_named(text, message):

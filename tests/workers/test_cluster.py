@@ -162,7 +162,9 @@ async def test_clear_errors(address, monkeypatch, tmp_path):
         await amr.items([1]).run(cluster=f"tcp://127.0.0.1:{free_port()}")
 
 
-def test_losing_a_worker_in_each_phase_leaves_the_result_exact(tmp_path):
+def test_losing_a_worker_in_each_phase_leaves_the_result_exact(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")  # to a dead worker
+
     def die_once(phase):
         try:
             (tmp_path / phase).touch(exist_ok=False)

@@ -1,5 +1,6 @@
 """A step in a worker runs the code, and sees the globals, that the caller has."""
 
+import decimal
 import importlib
 import os
 import sys
@@ -31,6 +32,14 @@ def rate(_):
 
 def through_others(_):
     return config.LEVEL, helper(), TABLE["a"], config.settings.size
+
+@functools.singledispatch
+def by_type(_):
+    return None
+
+@by_type.register
+def _(number: int):
+    return globals()["RATE"]
 
 def predict(_):
     global MODEL
@@ -89,6 +98,17 @@ async def test_settings_reach_every_function_that_reads_them(steps):
         assert (await once(runtime, steps.through_others))[1] == "patched"
         steps.RATE, steps.Order.tax = 10, 7
         assert await once(runtime, lambda order: order.total(), steps.Order()) == 17
+        steps.RATE = 20
+        assert await once(runtime, steps.by_type) == 20
+
+
+async def test_a_step_rounds_as_the_caller_does(runtime):
+    def cents(text):
+        return str(decimal.Decimal(text).quantize(decimal.Decimal("0.01")))
+
+    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+        assert await once(runtime, cents, "2.665") == "2.67"
+    assert await once(runtime, cents, "2.665") == "2.66"
 
 
 async def test_a_model_that_a_worker_loaded_is_kept(steps):

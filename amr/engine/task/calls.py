@@ -102,4 +102,4 @@ class Call:
 
 def may_retry(argument: object) -> bool:
     """False if a failed attempt may have used up an iterator, so that a retry would get less."""
-    return is_frozen(argument) or not Snapshot(argument).holds_iterator
+    return is_frozen(argument) or not Snapshot(argument).iterators

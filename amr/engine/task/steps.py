@@ -17,14 +17,15 @@ from itertools import chain, islice
 from typing import Any, Literal
 
 from amr.common.copying import SavedArguments, Snapshot, is_frozen
-from amr.common.mutable_types import ATOMS
-from amr.common.read_ahead import read_into
+from amr.common.mutable_types import ATOMS, KindOf, kind_in_a_worker, mutable_kind
+from amr.common.read_ahead import ReusedResults, read_into
 from amr.common.retry import error_to_report
 from amr.common.sizes import weigh_all, weigh_one
 from amr.engine.task.blocks import Block, write_block
 from amr.engine.task.calls import COLLECTIONS, DROPPED, Call, may_retry
 from amr.engine.task.chunks import CHUNK_BYTES, CHUNK_RECORDS, Chunk, each_input, in_lists, regroup
 from amr.engine.task.task import FailedAttempts, StopTask, Task
+from amr.workers import pickling
 from amr.workers.exceptions import PackedError
 from amr.workers.protocol import CALL, UNTIMED
 
@@ -42,12 +43,13 @@ class Apply(Call):
 
     def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
         unsaved = partial(self._drain, task) if self.expands else self.function
-        saved = partial(_call_and_restore, unsaved, SavedArguments(calls_overlap=False))
+        saved = partial(_call_and_restore, unsaved, SavedArguments(False, _kind_of()))
         if self.verb == "map_batches":
             runs = each_input(chunks) if task.settings.separate_inputs else [chunks]
             chunks = (c for run in runs for c in regroup(run, self.size or 1, self.size or _FEW))
         first = number = task.number_calls()
         count = 16  # calls between looks at how much they return
+        results_of = ReusedResults()
         for chunk in chunks:
             arguments, start = self.arguments(chunk), 0
             while start < len(arguments.records):
@@ -59,6 +61,8 @@ class Apply(Call):
                 if not is_saved:
                     recover = partial(self._unless_changed, recover, some, task)
                 call = saved if is_saved else unsaved
+                if self.verb == "map" and (number == first or results_of.reuses):
+                    call = partial(results_of.call, call)
                 results, any_dropped = _call_each(call, some, number, recover, task)
                 start, number = start + len(results), number + len(results)
                 if len(results) == count or len(results) < len(some.records):
@@ -78,7 +82,7 @@ class Apply(Call):
         argument, (attempts, error) = arguments.records[index], failed
         records = argument if self.verb == "map_batches" else [argument]
         calls_again = len(records) > 1 or task.settings.retry.delay(error, attempts) is not None
-        if calls_again and _may_change(records) and Snapshot(tuple(records)).states:
+        if calls_again and _may_change(records) and Snapshot(tuple(records), (), _kind_of()).states:
             task.result.unsaved_failure = task.cursor[CALL], PackedError.pack(error)
             raise StopTask
         return recover(index, failed)
@@ -153,6 +157,10 @@ def _lists_from(iterator: Iterator[object], task: Task) -> Iterator[list[Any]]:
         if some:
             count = max(1, min(CHUNK_RECORDS, CHUNK_BYTES // weigh_one(some)))
             yield some
+
+
+def _kind_of() -> KindOf:
+    return kind_in_a_worker if pickling.in_worker else mutable_kind
 
 
 def _may_change(records: Sequence[object]) -> bool:
