@@ -71,6 +71,7 @@ class Cluster(Executor):
     def __init__(self, client: Any, owned: bool) -> None:
         self._client, self._owned = client, owned
         self._jobs: weakref.WeakKeyDictionary[JobCode, _Futures] = weakref.WeakKeyDictionary()
+        self._waiting: set[asyncio.Task[Any]] = set()
 
     async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
         """Run a function as a Dask task. Dask cannot stop one, so there is no timeout."""
@@ -120,8 +121,12 @@ class Cluster(Executor):
                 future.release()
 
     async def close(self) -> None:
-        if self._owned:
-            with anyio.CancelScope(shield=True):
+        with anyio.CancelScope(shield=True):
+            if self._waiting:  # the last fetches of cancelled jobs
+                await asyncio.wait(self._waiting, timeout=5)
+            for waiting in self._waiting:
+                waiting.cancel()
+            if self._owned:
                 await self._client.close()
 
     def _futures(self, job: JobCode) -> _Futures:
@@ -132,6 +137,11 @@ class Cluster(Executor):
         self._futures(job).alive.add(future)
         return future
 
+    def _forget(self, waiting: asyncio.Task[Any]) -> None:
+        self._waiting.discard(waiting)
+        if not waiting.cancelled():
+            waiting.exception()  # or asyncio logs it, if its job was cancelled
+
     async def _fetch(self, job: JobCode, place: _Place) -> Any:
         return await self._wait(self._submit(job, kept, place.future, place.index, place.among))
 
@@ -140,12 +150,14 @@ class Cluster(Executor):
             return await future
 
         # In a task of its own, so that Dask's cancellations and ours cannot be confused.
-        waiting = asyncio.ensure_future(result())
+        self._waiting.add(waiting := asyncio.ensure_future(result()))
+        waiting.add_done_callback(self._forget)
         try:
             await asyncio.wait([waiting])
         finally:
-            if not waiting.cancel() and not waiting.cancelled():
-                waiting.exception()  # or asyncio logs it, if we were cancelled just as it failed
+            # Dask fetches finished results in shared requests, so one job may not cancel those.
+            if not future.done():
+                waiting.cancel()
         try:
             return waiting.result()
         except distributed.KilledWorker:

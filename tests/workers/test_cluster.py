@@ -10,7 +10,7 @@ import pytest
 
 import amr
 from amr.flow.runtime import host_of
-from amr.workers.cluster import Cluster
+from amr.workers.cluster import Cluster, connect
 from tests.support.helpers import cli, until
 from tests.support.server import reply
 from tests.support.services import dask_cluster, free_port
@@ -185,6 +185,18 @@ def test_losing_a_worker_in_each_phase_leaves_the_result_exact(tmp_path, monkeyp
         groups = amr.run(amr.map_reduce(range(3000), mapper, reducer), cluster=scheduler)
         assert Counter(worker.poll() for worker in workers) == {9: 2, None: 1}
     assert groups == {key: list(range(key, 3000, 7)) for key in range(7)}
+
+
+async def test_a_cancelled_wait_spares_results_that_share_its_request(address):
+    cluster = await connect(address)
+    futures = [cluster._client.submit(abs, -n, pure=False) for n in range(3)]
+    await until(lambda: all(future.done() for future in futures))
+    cancelled, *others = (asyncio.create_task(cluster._wait(future)) for future in futures)
+    while not cluster._client._gather_keys:
+        await asyncio.sleep(0)
+    cancelled.cancel()
+    assert await asyncio.gather(*others) == [1, 2]
+    await cluster.close()
 
 
 async def test_cancelling_one_job_spares_its_neighbour(address):
