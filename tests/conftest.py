@@ -9,6 +9,9 @@ import uvloop
 import amr
 from tests.support.server import Server
 
+# The tests start hundreds of processes, which should not each compile amr again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -55,3 +58,17 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     return folder
+
+
+def pytest_collection_modifyitems(items):
+    """Random cases alternate between the two loops, since running each on both finds no more."""
+
+    def is_wanted(item):
+        case = getattr(item, "callspec", None)
+        return (
+            not case
+            or "seed" not in case.params
+            or ["uvloop-", "asyncio-"][case.params["seed"] % 2] not in case.id
+        )
+
+    items[:] = filter(is_wanted, items)

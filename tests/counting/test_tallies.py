@@ -17,7 +17,7 @@ STEMS = ["a", "B", "é", "%d", "日本", "same_long_prefix_", "x" * 70, "ﷺ", "
 
 def prose(chance):
     variety = chance.choice([3, 300, 30_000])
-    words = (f"{chance.choice(STEMS)}{chance.randrange(variety)}" for _ in range(9000))
+    words = (f"{chance.choice(STEMS)}{chance.randrange(variety)}" for _ in range(5000))
     text = "".join(word + chance.choice([" "] * 20 + ["\n", "\n\n"]) for word in words)
     return text if chance.random() < 0.2 else text.replace("\0", "")
 

@@ -1,7 +1,6 @@
 import gzip
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
@@ -17,7 +16,8 @@ from tests.support.services import free_port, running
 def s3():
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with running(command, port), pytest.MonkeyPatch.context() as patch:
+    small_pages = os.environ | {"MOTO_S3_DEFAULT_MAX_KEYS": "50"}
+    with running(command, port, env=small_pages), pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
@@ -37,10 +37,11 @@ def get(s3, key):
 
 
 def test_a_prefix_of_more_than_one_page_of_objects(s3):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: put(s3, f"many/{n:04}.txt", str(n)), range(1050)))
+    for n in range(120):
+        put(s3, f"many/{n:04}.txt", str(n))
     put(s3, "many-more", "no")
-    assert amr.run(amr.files("s3://bucket/many").lines()) == list(map(str, range(1050)))
+    assert s3.list_objects_v2(Bucket="bucket", Prefix="many/")["IsTruncated"]
+    assert amr.run(amr.files("s3://bucket/many").lines()) == list(map(str, range(120)))
 
 
 async def test_globs_ranges_and_archives(s3):
