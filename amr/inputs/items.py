@@ -22,7 +22,7 @@ class Items:
     async def run(self, feed: Feed) -> None:
         sizer, wanted = feed.sizer, 1
         async with self.inputs.open(feed) as puller:
-            while values := await puller.pull(min(wanted, await feed.room())):
+            while values := await puller.pull(wanted, await feed.room()):
                 first = feed.admit(values[:])  # a copy, since the part's list may grow
                 part = Records.of(first, first + len(values), values)
                 each = part.weight // len(values)

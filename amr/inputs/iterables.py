@@ -63,8 +63,9 @@ class Puller:
         self._pulled = 0
         self._ended = False
 
-    async def pull(self, most: int) -> list[Any] | range:
-        """Up to so many values, or none at the end."""
+    async def pull(self, most: int, room: int) -> list[Any] | range:
+        """Up to `most` values, or none at the end. It reads ahead only as far as `room` allows."""
+        most = min(most, room)
         await anyio.lowlevel.checkpoint()
         if type(self._values) in (range, list, tuple):
             some = self._values[self._pulled : self._pulled + most]
@@ -73,10 +74,8 @@ class Puller:
         if not self._ended and len(self._ahead.ready) < most:
             with _as_the_sources_fault():
                 self._iterator = self._iterator or once_through(self._values)
-                wanted, until = (
-                    max(most - len(self._ahead.ready), _FEWEST),
-                    time.perf_counter() + _TURN,
-                )
+                ready, until = len(self._ahead.ready), time.perf_counter() + _TURN
+                wanted = min(max(most - ready, _FEWEST), room - ready)
                 self._ended = self._ahead.read(self._iterator, wanted, until)
                 if self._ended:
                     self._ahead.check()
@@ -109,7 +108,8 @@ class _AsyncPuller(Puller):
         self._reader = asyncio.get_running_loop().create_task(self._read())
         self._reader.add_done_callback(lambda _: self._arrived.notify())
 
-    async def pull(self, most: int) -> list[Any]:
+    async def pull(self, most: int, room: int) -> list[Any]:
+        most = min(most, room)
         self._wanted = max(_FEWEST, min(most, 4096))
         while not self._ahead.ready and not self._reader.done():
             await self._arrived.wait()

@@ -69,7 +69,7 @@ class Locations:
                 name if name is ... else Location(run.shown(_as_text(name)))
                 for name in chain(run.names, puller.unread())
             ]
-            while names := await puller.pull(min(512, await feed.room())):
+            while names := await puller.pull(512, await feed.room()):
                 await run.take(names)
                 await run.pool.wait_for_fewer_than(lookahead)
             feed.unread = list

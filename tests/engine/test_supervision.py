@@ -16,6 +16,7 @@ import pytest
 
 import amr
 from amr.engine.loop.outlet import WINDOW
+from amr.inputs.iterables import Puller
 from tests.support.helpers import Calls, alive, as_step, until
 
 
@@ -178,6 +179,12 @@ async def test_a_stalled_stream_stops_pulling(is_async, stalled):
             seen = repr(source)
             await asyncio.sleep(0.4)
     assert 0 < next(source) <= WINDOW
+
+
+async def test_a_source_is_not_read_past_the_room_that_is_left():
+    source = itertools.count()
+    assert await Puller(source, originals=True).pull(100, room=1) == [0]
+    assert next(source) == 1
 
 
 @pytest.mark.parametrize("how", ["task.cancel", "anyio", "asyncio.timeout", "break"])
