@@ -63,16 +63,22 @@ def refuse_table(values: object, what: str) -> None:
         )
 
 
-def is_view(value: object, depth: int = 4) -> bool:
+def is_view(value: object) -> bool:
     """Whether it is an iterator that reads the one which yielded it, as a `groupby` group does."""
-    if depth == 4 and type(value) in _VIEWS:
-        return True
-    if type(value).__module__ not in ("builtins", "itertools"):
-        return False
-    if not (isinstance(value, Iterator) or (depth < 4 and type(value) in (tuple, types.CellType))):
-        return False
-    inner = gc.get_referents(value) if depth else []  # such as what `map` reads from
-    return any(type(part) is _GROUP or is_view(part, depth - 1) for part in inner)
+    return type(value) in _VIEWS or (_is_built_in_iterator(value) and _reads_a_group(value))
+
+
+def _is_built_in_iterator(value: object) -> bool:
+    return type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator)
+
+
+def _reads_a_group(value: object, depth: int = 4) -> bool:
+    """Whether a `groupby` group is among what it refers to, such as what a `map` reads from."""
+    for part in gc.get_referents(value) if depth else ():
+        may_lead_on = type(part) in (tuple, types.CellType) or _is_built_in_iterator(part)
+        if type(part) is _GROUP or (may_lead_on and _reads_a_group(part, depth - 1)):
+            return True
+    return False
 
 
 class ReusedResults:
@@ -239,7 +245,7 @@ class ReadAhead:
             record = self._keeper.keep(record, watch=False)
             state = Snapshot(record, self._tables)
         elif not (state.states or type(record) is tuple):
-            self._keeper.keep(record)
+            self._keeper.keep(record)  # not plain data, so this only checks it for reuse
         if state.states:
             self._recent.append((number, record))
             self._watched.append((number, state))

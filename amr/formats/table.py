@@ -131,11 +131,10 @@ class Table(Layout):
             row = next(rows_in(text, self.separator))._replace(
                 end=len(text.encode(errors="surrogateescape"))
             )
-            is_header = not self._is_data(row) or (
-                _follows_a_gap(data, at) and self._starts_a_table(row)
-            )
-            before = data[start:at].replace(b"\r", b"\n") if is_header else None
-            if before is not None and self.last_cut(before) == len(before):  # so not in quotes
+            if self._is_data(row) and not (_follows_a_gap(data, at) and self._starts_a_table(row)):
+                continue
+            before = data[start:at].replace(b"\r", b"\n")
+            if self.last_cut(before) == len(before):  # so not in quotes
                 return row, at
         return None
 
@@ -184,7 +183,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|[\r\n])?")
 
 def _follows_a_gap(data: bytes, at: int) -> bool:
     """Whether a blank line is before this offset, in a text that is not simply double-spaced."""
-    lines = data[max(0, at - 4 * KIB) : at].split(b"\n")[-5:-1]
+    lines = data[max(0, at - 4 * KIB) : at].rsplit(b"\n", 5)[-5:-1]
     filled = [bool(line.strip(b",;\t\r")) for line in lines]
     return filled[-1:] == [False] and filled[-3:] != [False, True, False]
 

@@ -20,7 +20,7 @@ _SPACED = r' ++"(?:[^"\r\n]++|"")*+" *+'  # as people type it after a comma
 
 
 class Row(NamedTuple):
-    """One row's cells, and the index of its first line."""
+    """One row of a table, and where it lies in the text."""
 
     line: int
     """The index of its first line."""

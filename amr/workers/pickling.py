@@ -119,13 +119,13 @@ def is_importable(value: Any) -> bool:
     return found is value
 
 
-_caches: dict[tuple[str, str], tuple[bytes, Any]] = {}
-
-
 def _cmp_key(compare: Callable[[Any, Any], int], *value: object) -> object:
     """A key function from `functools.cmp_to_key`, or one of its keys. Neither pickles itself."""
     key = functools.cmp_to_key(compare)
     return key(*value) if value else key
+
+
+_caches: dict[tuple[str, str], tuple[bytes, Any]] = {}
 
 
 def _cached(function: Any, parameters: dict[str, Any], digest: bytes) -> Any:

@@ -157,7 +157,7 @@ async def _feed_reductions(reducer: Reducer, partitions: Partitions, feed: Feed)
 
 
 def _segments(branch: Branch, reducer: Reducer, state: BranchState) -> list[Segment]:
-    """A branch's steps as segments, last first. Plain steps fuse; each coroutine stands alone."""
+    """A branch's steps as segments, in order. Plain steps fuse; each coroutine stands alone."""
 
     async def commit(output: Output) -> None:
         await state.commit(output.spans, output.blocks)
