@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from amr.flow.results import ListResult as ListResult
     from amr.flow.runtime import Runtime as Runtime
     from amr.flow.runtime import run as run
+    from amr.flow.sources import crawl as crawl
     from amr.flow.sources import files as files
     from amr.flow.sources import items as items
     from amr.flow.sources import map_reduce as map_reduce
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from amr.report import Failure as Failure
     from amr.report import Report as Report
     from amr.streaming.job import run_streaming as run_streaming
+    from amr.text.stop_words import stopwords as stopwords
     from amr.text.words import WordOptions as WordOptions
     from amr.text.words import words as words
 else:
@@ -59,12 +61,14 @@ else:
         "Snapshot": "flow.job",
         "WordOptions": "text.words",
         "build_index": "index.build",
+        "crawl": "flow.sources",
         "files": "flow.sources",
         "increment": "engine.task.counters",
         "items": "flow.sources",
         "map_reduce": "flow.sources",
         "run": "flow.runtime",
         "run_streaming": "streaming.job",
+        "stopwords": "text.stop_words",
         "urls": "flow.sources",
         "words": "text.words",
     }

@@ -62,7 +62,15 @@ class BinaryInputError(InputError):
 
 
 class SkippedInputError(InputError):
-    """A binary file that nobody named. It is tallied, and is not a failure."""
+    """An input that nobody named is passed over. It is listed, and is not a failure.
+
+    The reason is a noun, such as "dead link", with any details in brackets. `member` names a
+    document of an archive, if only that one is passed over.
+    """
+
+    def __init__(self, reason: str, member: str | None = None) -> None:
+        super().__init__(reason)
+        self.member = member
 
 
 class TransientError(Exception):
@@ -82,7 +90,11 @@ class WorkerLostError(Exception):
 
 
 def missing_extra(feature: str, extra: str) -> UsageError:
-    return UsageError(
+    return UsageError(how_to_install(feature, extra))
+
+
+def how_to_install(feature: str, extra: str) -> str:
+    return (
         f"{feature} needs the `{extra}` extra: run `pip install '.[{extra}]'` in amr's checkout, "
         f"or `pip install 'amr-mapreduce[{extra}] @ git+URL'` with its git URL"
     )

@@ -69,9 +69,9 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     """The first 100,000 failures, as far as they fit in 128 MiB."""
     pending: list[Any] = field(default_factory=list)
-    """Inputs that the deadline cut off. A last `...` stands for the unread rest of an iterator."""
+    """Inputs that were cut off, as by a deadline. A last `...` stands for the unread rest."""
     skipped: int = 0
-    """Binary files that were found in folders."""
+    """How many inputs were passed over, such as dead links, and binary files in folders."""
     reused: int = 0
     """Inputs whose output came from the checkpoint."""
     guessed_encodings: dict[str, str] = field(default_factory=dict)
@@ -89,6 +89,9 @@ class Report:
     """How many failures there were, including any that `failures` leaves out."""
     undecodable: dict[str, int] = field(default_factory=dict)
     """Inputs with bytes that did not decode, and in how many places. The rest of each counts."""
+    skips: dict[str, str] = field(default_factory=dict)
+    """The first 100,000 inputs that were passed over, each with the reason."""
+    _notes: Counter[tuple[str, ...]] = field(default_factory=Counter, repr=False, compare=False)
 
     @property
     def failures_left_out(self) -> int:
@@ -102,7 +105,7 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data for JSON, as far as the inputs are: errors become their messages."""
-        facts = {field.name: getattr(self, field.name) for field in fields(self)}
+        facts = {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
         failures = [
             {
                 "input": f.input,
@@ -125,7 +128,19 @@ class Report:
             guessed_encodings=self.guessed_encodings.copy(),
             undecodable=self.undecodable.copy(),
             counters=self.counters.copy(),
+            skips=self.skips.copy(),
         )
+
+
+def add_skip(report: Report, name: str, reason: str, times: int = 1) -> None:
+    report.skipped += times
+    if len(report.skips) < MOST_FAILURES:
+        report.skips[str(name)] = reason
+
+
+def notes_of(report: Report, topic: str) -> dict[str, int]:
+    """What amr's own steps have counted under this topic, by subject."""
+    return {key[1]: count for key, count in report._notes.items() if key[0] == topic}
 
 
 def brief(value: object) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import amr
+from tests.support.documents import archive, response
 
 HAS_METHODS = ("Flow", "Runnable", "Runtime", "Job", "Rows", "Index")
 PUBLIC = {name: getattr(amr, name) for name in amr.__all__}
@@ -27,6 +28,7 @@ PUBLIC |= {
 def test_the_example(name, tmp_path, monkeypatch, server):
     monkeypatch.chdir(tmp_path)
     Path("notes.txt").write_text("The cat sat.\nThe end.\n")
+    Path("site.warc").write_bytes(archive(response("https://example.com/", "<p>Hello")))
     names = {"amr": amr, "asyncio": asyncio, "operator": operator, "Path": Path}
     names |= {"__name__": "__main__", "url": server.page("/", "Hello, world")}
     examples = doctest.DocTestParser().get_examples(inspect.getdoc(PUBLIC[name]))

@@ -10,10 +10,11 @@ from amr.cli import options, running
 from amr.cli.showing import Display
 from amr.counting.amounts import as_number
 from amr.counting.field_values import keys_in
-from amr.counting.fields import FOUND, FieldTotals, not_found
+from amr.counting.fields import FOUND, FieldTotals
 from amr.counting.reducers import SumTallies
 from amr.errors import JobError
 from amr.flow.plan import plan_of
+from amr.formats.json_paths import not_found
 from amr.formats.table_header import TableOptions
 from amr.report import Report
 

@@ -15,12 +15,13 @@ import click
 
 from amr._version import __version__
 from amr.cli.head_start import head_start
-from amr.cli.messages import complain
+from amr.cli.messages import complain, inert
+from amr.common.checks import did_you_mean
 from amr.errors import InputError, JobError, UsageError
 from amr.report import describe
 
 _COMMANDS = {
-    "wordcount": "Count words across URLs and files.",
+    "wordcount": "Count words across URLs, files and whole sites.",
     "count": "Group and count JSON, CSV or TSV records.",
     "index": "Build a positional inverted index.",
     "search": "Search an index.",
@@ -36,6 +37,16 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"amr.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            hint = did_you_mean(
+                {"wc": "wordcount", "crawl": "wordcount"}.get(args[0], args[0]), _COMMANDS
+            )
+            raise click.UsageError(f"there is no command {inert(args[0])!r}{hint}", ctx)
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -13,13 +13,19 @@ import click
 from amr.cli import lists
 from amr.cli.messages import complain, inert
 from amr.common import checks
-from amr.flow.sources import Documents, located
+from amr.flow.flow import Flow
+from amr.flow.plan import Plan
+from amr.flow.sources import MAX_PAGES, Documents, crawled, document_options
+from amr.inputs.locations import Locations
+from amr.inputs.urls import not_a_url
+from amr.storage.http.redaction import redact
+from amr.storage.http.rules import origin_of
 from amr.text.words import TOKENIZERS, WordOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 Values = dict[str, Any]
 
-FORMATS = ("table", "tsv", "csv", "json", "jsonl")
+FORMATS = ("table", "tsv", "csv", "json", "jsonl", "svg")
 
 
 def _group(*decorators: Any) -> Callable[[F], F]:
@@ -35,12 +41,12 @@ def _option(*names: str, says: str, metavar: str | None = None, **settings: Any)
     return click.option(*names, help=says, metavar=metavar, **settings)
 
 
-def _number(name: str, says: str, least: int = 1) -> Any:
+def number(name: str, says: str, least: int = 1) -> Callable[[F], F]:
     def check(context: click.Context, parameter: click.Parameter, value: int | None) -> int | None:
         with usage_errors():
             return None if value is None else checks.whole_number(name, value, least)
 
-    return _option(name, says=says, metavar="N", type=int, callback=check)
+    return click.option(name, help=says, metavar="N", type=int, callback=check)
 
 
 words = _group(
@@ -54,16 +60,30 @@ words = _group(
     _option("--nouns", is_flag=True, says="Japanese content nouns only; implies --tokenizer ja."),
     _option(
         "--stopwords",
-        metavar="FILE",
+        metavar="LANGUAGE|FILE",
         multiple=True,
-        says="Leave out the words in this file. Repeat it for more.",
+        says="Leave out function words, as with en,de or the words in a file. Repeat it for more.",
     ),
-    _number("--min-length", "Leave out words of fewer characters."),
-    _number("--ngram", "Take runs of N neighbouring words of a sentence."),
+    number("--min-length", "Leave out words of fewer characters."),
+    number("--ngram", "Take runs of N neighbouring words of a sentence."),
+)
+
+content = _group(
+    _option("--main", is_flag=True, says="Only a page's main text, without menus and footers."),
+    _option("--select", metavar="CSS", multiple=True, says="Only these parts of a page."),
+    _option("--drop", metavar="CSS", multiple=True, says="Not these parts of a page."),
+    _option("--field", metavar="PATH", says="Only this field of JSON, or column of a table."),
+)
+
+crawling = _group(
+    _option("--crawl", is_flag=True, says="Follow links and sitemaps within each URL's folder."),
+    number("--depth", "Follow at most N links from a start.", least=0),
+    number("--max-pages", f"Read at most N pages ({MAX_PAGES:,})."),
+    _option("--ignore-robots", is_flag=True, says="Do not obey robots.txt."),
 )
 
 results = _group(
-    _number("--top", "Only the first N rows (default: 20 in a table, otherwise all)."),
+    number("--top", "Only the first N rows (default: 20 in a table or chart, otherwise all)."),
     _option(
         "--format",
         type=click.Choice(FORMATS, case_sensitive=False),
@@ -73,7 +93,10 @@ results = _group(
 )
 
 max_bytes: Callable[[Any], Any] = _option(
-    "--max-bytes", metavar="SIZE", default="64MiB", says="The largest response (64MiB)."
+    "--max-bytes",
+    metavar="SIZE",
+    default="64MiB",
+    says="The largest response or inflated zip (64MiB).",
 )
 
 inputs = _group(
@@ -83,8 +106,12 @@ inputs = _group(
         "--inputs-from",
         metavar="FILE",
         multiple=True,
-        says="Read inputs, one a line, from here.",
+        says="Read inputs from here: one a line, or a table's column of URLs.",
     ),
+    _option(
+        "--include", metavar="GLOB", multiple=True, says="Count only such paths, of those found."
+    ),
+    _option("--exclude", metavar="GLOB", multiple=True, says="Do not read such paths."),
     _option("--encoding", metavar="NAME", says="Decode with this, whatever inputs declare."),
     _option("-H", "--header", metavar="'NAME: VALUE'", multiple=True, says="Send an HTTP header."),
     max_bytes,
@@ -95,11 +122,14 @@ quiet: Callable[[Any], Any] = _option(
 )
 
 running = _group(
-    _number("--workers", "Worker processes (default: one for each core).", least=0),
+    number("--workers", "Worker processes (default: one for each core).", least=0),
     _option("--memory", metavar="SIZE", says="Spill to disk beyond this (256MiB for each worker)."),
-    _number("--concurrency", "Fetches in flight (100)."),
-    _number("--per-host", "Fetches in flight to one host (20)."),
-    _number("--retries", "Further attempts at an input that fails (3).", least=0),
+    number("--concurrency", "Fetches in flight (100)."),
+    number("--per-host", "Fetches in flight to one host (20; in a crawl of a public one, 8)."),
+    _option(
+        "--rate", "per_host_rate", metavar="N", type=float, says="Requests a second to one host."
+    ),
+    number("--retries", "Further attempts at an input that fails (3).", least=0),
     _option("--timeout", metavar="SECONDS", type=float, says="For each attempt at a fetch (30)."),
     _option("--checkpoint", metavar="DIR", says="Resume from here, and redo only what changed."),
     _option("--cluster", metavar="ADDRESS", says="Run on this Dask scheduler's workers."),
@@ -150,9 +180,38 @@ def documents(values: Values) -> Documents:
             raise click.UsageError("--header takes 'Name: value', with a colon")
         headers[name.strip()] = value.strip()
     with usage_errors():
-        return located(
-            "files", names, True, True, headers, values["encoding"], values["max_bytes"], outputs
+        shared = document_options(
+            "files",
+            names,
+            headers,
+            values["encoding"],
+            values["max_bytes"],
+            values.get("main", False),
+            values.get("select"),
+            values.get("drop"),
+            values["include"],
+            values["exclude"],
+            values.get("field"),
         )
+        if not values.get("crawl"):
+            _refuse_crawl_options(values)
+            return Flow(Plan.of(Locations(web=True, disk=True, outputs=tuple(outputs), **shared)))
+        _refuse_other_starts(names)
+        max_pages = values["max_pages"] or MAX_PAGES
+        return crawled(shared, values["depth"], max_pages, not values["ignore_robots"])
+
+
+def _refuse_crawl_options(values: Values) -> None:
+    for name in ("depth", "max_pages", "ignore_robots"):
+        if values.get(name) is not None and values[name] is not False:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --crawl")
+
+
+def _refuse_other_starts(names: list[str]) -> None:
+    for name in (name for name in names if not origin_of(name)):
+        is_local = name == "-" or os.path.exists(name)
+        hint = "a folder is read whole without it" if is_local else not_a_url(name)
+        raise click.UsageError(f"--crawl starts from URLs, not {inert(redact(name))}: {hint}")
 
 
 def refuse_to_overwrite(outputs: list[str], inputs: list[str]) -> None:
@@ -165,6 +224,6 @@ def word_options(values: Values) -> WordOptions:
     options: WordOptions = given(values, "tokenizer", "keep_case", "nouns", "min_length", "ngram")
     if values["stopwords"]:
         options["stopwords"] = [
-            w for path in values["stopwords"] for w in lists.read_stopwords(path)
+            word for names in values["stopwords"] for word in lists.stopwords_named(names)
         ]
     return options

@@ -6,8 +6,10 @@ import asyncio
 import gc
 import logging
 import os
+import re
 import signal
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -23,6 +25,7 @@ from amr.flow.runtime import Runtime, host_of
 from amr.report import Failure, Report
 
 _MOST_NAMED, _MOST_DAMAGED = 100, 10
+_MAY_HOLD_TEXT = re.compile("scanned|encrypted|damaged|unreadable|PDF|WARC|outside page")
 
 
 class Session:
@@ -32,12 +35,14 @@ class Session:
         self._values = values
         self.options: RunOptions = given(values, "retries", "timeout", "concurrency", "checkpoint")
         self.options["on_error"] = "skip"
-        shared = given(values, "workers", "memory", "per_host", "cluster")
+        shared = given(values, "workers", "memory", "per_host", "per_host_rate", "cluster")
         with usage_errors():
             policy_from(self.options)
             self.runtime = Runtime(allow_private=True, **shared)
         self.host = host_of(self.runtime)
         self.host.supervisor = click.get_current_context().obj
+        self._reports = [Report()]
+        self.host.on_start = self._reports.append
         self._display: Progress | None = None
 
     def hide_progress(self) -> None:
@@ -62,16 +67,24 @@ class Session:
                 write_report = await stack.enter_async_context(
                     atomic.writing(self._values["report"])
                 )
-            failure = None
+            failure: BaseException | None = None
             try:
                 async with self.runtime, self._watching():
                     report = await work(self)
             except JobError as error:
                 failure, report = error, error.report or Report()
+            except asyncio.CancelledError as error:  # by Ctrl-C, which still gets its report
+                failure, report = error, self._reports[-1]
             if write_report:
                 await write_report(_as_json(report))
+        if isinstance(failure, JobError) and not self._values["quiet"]:
+            _name_skips(report, self._values)
         if failure:
-            if failure.failure and report.failed > 1 and self.options.get("on_error") == "skip":
+            if (
+                getattr(failure, "failure", None)
+                and report.failed > 1
+                and self.options.get("on_error") == "skip"
+            ):
                 _name_failures(report, self._values, report.failures[1:])
             raise failure
         return report
@@ -107,7 +120,7 @@ def run(values: Values, work: Callable[[Session], Awaitable[Report]]) -> int:
             complain("interrupted; the same command resumes from the checkpoint")
         return 128 + stopped_by[0]
     _sum_up(report, values)
-    return 1 if report.failed else 0
+    return 1 if report.failed or (report.pending and not values.get("max_pages")) else 0
 
 
 class _ToStderr(logging.Handler):
@@ -126,6 +139,21 @@ def _name_failures(report: Report, values: Values, failures: list[Failure]) -> N
         complain(f"and {unnamed:,} more failures; {where}")
 
 
+def _name_skips(report: Report, values: Values) -> None:
+    """Sum up what was passed over. What may hold text that was missed is named too."""
+    if not report.skipped:
+        return
+    kinds = Counter(reason.partition(" (")[0] for reason in report.skips.values())
+    kinds["other"] += report.skipped - kinds.total()
+    named = list(report.skips.items())
+    if not values["verbose"]:
+        named = [(name, why) for name, why in named if _MAY_HOLD_TEXT.match(why)][:_MOST_DAMAGED]
+    for name, reason in named:
+        complain(f"{inert(name)}: skipped: {inert(reason)}")
+    listed = ", ".join(plural(count, kind) for kind, count in kinds.most_common() if count)
+    complain(f"skipped {listed}{'' if len(named) == len(report.skips) else '; -v names them'}")
+
+
 def _sum_up(report: Report, values: Values) -> None:
     _name_failures(report, values, report.failures)
     damaged = sorted(report.undecodable.items())
@@ -133,12 +161,14 @@ def _sum_up(report: Report, values: Values) -> None:
         complain(f"{inert(name)}: bytes that do not decode, in {plural(places, 'place')}")
     if len(damaged) > _MOST_DAMAGED and not values["verbose"]:
         complain(f"and {len(damaged) - _MOST_DAMAGED:,} more such inputs; -v names them all")
+    if report.pending and not (values["quiet"] and values.get("max_pages")):
+        left = plural(sum(name is not ... for name in report.pending), "URL")
+        complain(f"stopped at the limit on pages, with {left} left; --max-pages raises it")
     if values["quiet"]:
         return
     if not report.total:
         complain("found nothing to read")
-    if report.skipped:
-        complain(f"skipped {plural(report.skipped, 'binary file')}")
+    _name_skips(report, values)
     guesses = sorted(report.guessed_encodings.items())
     for name, codec in guesses if values["verbose"] else guesses[:3]:
         complain(f"{inert(name)}: read as {codec}, which is a guess; --encoding overrides it")

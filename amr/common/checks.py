@@ -2,6 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+from amr.errors import InputError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -15,6 +20,12 @@ def whole_number(name: str, value: object, least: int) -> int:
 def seconds(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ValueError(f"{name} must be a number of seconds above 0, not {value!r}")
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
     return value
 
 
@@ -41,3 +52,39 @@ def show_size(size: int) -> str:
         if size >= unit and size % unit == 0:
             return f"{size // unit}{name}"
     return f"{size:,} bytes"
+
+
+def positive(name: str, value: object, or_zero: bool = False) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = value if isinstance(value, int) else float(value)
+        if 0 < number < math.inf or (or_zero and not number):
+            return number
+    least = "of at least 0" if or_zero else "above 0"
+    raise ValueError(f"{name} must be a number {least}, not {value!r}")
+
+
+def strings(name: str, values: Any) -> tuple[str, ...]:
+    """One string, several or None, as a tuple."""
+    if values is None:
+        return ()
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    found = tuple(values) if several else (values,)
+    if not all(isinstance(value, str) and value.strip() for value in found):
+        raise ValueError(f"{name} must be a string that is not empty, or a list, not {values!r}")
+    return found
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A question to add to a message about an unknown name, or "" if none is like it."""
+    from difflib import get_close_matches
+
+    by_folded = {other.casefold(): other for other in known}
+    close = get_close_matches(name.casefold(), by_folded, 1)
+    close = close or [other for other in by_folded if other.endswith(f".{name.casefold()}")]
+    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def too_large(max_bytes: int) -> InputError:
+    return InputError(
+        f"larger than {show_size(max_bytes)}; raise max_bytes (--max-bytes) to read it"
+    )

@@ -7,6 +7,8 @@ from amr.errors import DiskFullError, InputError, UsageError
 
 _FIRST, _LONGEST = 0.1, 10.0
 _FREE_LOSSES = 3
+_FREE_REFUSALS = 10
+_REFUSED_WAIT = 5  # backoffs: three retries outlast a quota for a second or two
 _jitter = random.Random()  # not the module's: the host application may have seeded that
 
 
@@ -25,12 +27,51 @@ class RetryPolicy:
             raise error
         if attempts > self.retries or isinstance(error, InputError):
             return None
-        # Jitter keeps many inputs from returning together.
-        return min(_FIRST * 2.0 ** min(attempts - 1, 20), _LONGEST) * _jitter.uniform(0.5, 1.5)
+        return _jittered(backoff(attempts))
 
     def for_lost_workers(self) -> "RetryPolicy":
         """The policy for a worker that died outside any one call, which is no input's fault."""
         return RetryPolicy(max(self.retries, _FREE_LOSSES))
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Attempts:
+    """The failed attempts at one fetch or call.
+
+    Being told to wait is free while the service serves others, but only so many times.
+    """
+
+    made: int = 0
+    refusals: int = 0
+    _free: int = 0
+    _served: int = 0
+
+    def delay(
+        self, policy: RetryPolicy, error: BaseException, served: int | None = None
+    ) -> float | None:
+        """Count a failed attempt, and answer as `RetryPolicy.delay` does.
+
+        If the attempt was told to wait, `served` is how many calls the service has taken so far.
+        """
+        self.made += 1
+        if served is None:
+            return policy.delay(error, self.made - self._free)
+        self.refusals += 1
+        has_progressed, self._served = served != self._served, served
+        if has_progressed and served and self._free < _FREE_REFUSALS:
+            self._free += 1
+            return _jittered(backoff(2))
+        delay = policy.delay(error, self.made - self._free)
+        return delay and min(_REFUSED_WAIT * delay, _LONGEST)
+
+
+def backoff(attempts: int) -> float:
+    return min(_FIRST * 2.0 ** min(attempts - 1, 20), _LONGEST)
+
+
+def _jittered(seconds: float) -> float:
+    """Jitter keeps many inputs from returning together."""
+    return seconds * _jitter.uniform(0.5, 1.5)
 
 
 def error_to_report(first: BaseException, latest: BaseException) -> BaseException:

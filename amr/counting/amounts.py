@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Context, Decimal
 
-from amr.counting.field_values import MISSING
 from amr.errors import InputError
+from amr.formats.json_paths import MISSING
 from amr.report import brief
 
 PLACES = 24

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Sequence, Sized
 from decimal import Decimal
 from functools import reduce
 from itertools import product
@@ -15,8 +15,7 @@ from typing import Any
 import msgspec
 
 from amr.errors import InputError
-
-MISSING: Any = msgspec.UNSET
+from amr.formats.json_paths import MISSING, first_steps, look_up
 
 _MOST_KEYS = 100_000
 _ESCAPES = {code: f"\v{chr(code + 32)}" for code in range(ord("\v") + 1)}
@@ -24,37 +23,12 @@ _NEEDS_ESCAPING = re.compile("[\0-\v]").search
 _ESCAPED = re.compile("\v(.)")
 
 
-def look_up(value: object, path: str) -> Any:
-    """The value at a dotted path. A number picks from a list; a name is sought in each element."""
-    if isinstance(value, dict):
-        if path in value:
-            return value[path]
-        found = (look_up(value[name], rest) for name, rest in _first_steps(value, path))
-        return next((field for field in found if field is not MISSING), MISSING)
-    if not isinstance(value, list):
-        return MISSING
-    name, _, rest = path.partition(".")
-    if not name.isdecimal():
-        return [field for item in value if (field := look_up(item, path)) is not MISSING] or MISSING
-    if int(name) >= len(value):
-        return MISSING
-    return look_up(value[int(name)], rest) if rest else value[int(name)]
-
-
-def _first_steps(record: dict[str, Any], path: str) -> Iterator[tuple[str, str]]:
-    """Each of the record's names that the path starts with, and the rest. A name may hold dots."""
-    at = -1
-    while (at := path.find(".", at + 1)) >= 0:
-        if path[:at] in record:
-            yield path[:at], path[at + 1 :]
-
-
 def fields_in(value: Any, paths: Sequence[str]) -> list[dict[str, Any]]:
     """What each path finds. Those that go through the same list are taken element by element."""
     together: dict[str, list[str]] = {}
     for path in paths:
         if isinstance(value, dict) and path not in value:
-            steps = list(_first_steps(value, path))
+            steps = list(first_steps(value, path))
             leading = [step for step in steps if look_up(value[step[0]], step[1]) is not MISSING]
             for name, rest in (leading or steps)[:1]:
                 together.setdefault(name, []).append(rest)
@@ -76,16 +50,6 @@ def fields_in(value: Any, paths: Sequence[str]) -> list[dict[str, Any]]:
 def refuse_many_combinations(choices: Sequence[Sized]) -> None:
     if len(choices) > 1 and prod(sizes := list(map(len, choices))) > max(_MOST_KEYS, *sizes):
         raise InputError(f"its lists make over {_MOST_KEYS:,} keys")
-
-
-def paths_in(record: object, prefix: str = "") -> Iterator[str]:
-    for name, value in record.items() if isinstance(record, dict) else ():
-        if isinstance(value, list) and value:
-            value = value[0]
-        if isinstance(value, dict) and value and prefix.count(".") < 3:
-            yield from paths_in(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name
 
 
 def projection(paths: Sequence[str]) -> tuple[type, list[str]] | None:

@@ -7,7 +7,7 @@ import io
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +20,6 @@ from amr.common.checks import KIB
 from amr.common.packed import Tally
 from amr.counting import field_values
 from amr.counting.amounts import UNIT, amount, column_mark
-from amr.counting.field_values import MISSING
 from amr.counting.json_columns import json_columns
 from amr.engine.task.chunks import Chunk, Origin, add_up, column
 from amr.engine.task.order import Span
@@ -29,19 +28,19 @@ from amr.engine.task.task import Task
 from amr.errors import InputError
 from amr.formats import framing, json_records
 from amr.formats.framing import Layout
+from amr.formats.json_paths import MISSING, not_found
 from amr.formats.table import Table
 from amr.formats.table_header import TableOptions
 from amr.readers import pieces
 from amr.readers.base import Dividing, TextReader
-from amr.readers.document import Unread
 from amr.readers.pieces import Text
 from amr.readers.records import detect_table, failing, table_slices
+from amr.readers.unread import Unread
 from amr.storage.blobs import UNKNOWN, InMemory, LocalFile, StandardInput
 
 FOUND = "found:"
 """A counter for each field that was asked for, or that some record has in place of one."""
 _SIMPLE = {str, int, type(None), type(MISSING)}
-_MOST_LISTED = 60
 _SLICE = 256 * KIB
 
 
@@ -215,11 +214,6 @@ class _Totals:
             return False
         add_up(self._whole, _rows(keys), amounts)
         return True
-
-
-def not_found(missing: Sequence[str], present: Sequence[str]) -> str:
-    listed = ", ".join(present[:_MOST_LISTED]) + ", ..." * (len(present) > _MOST_LISTED)
-    return f"no record has {' or '.join(map(repr, missing))}; the fields are: {listed}"
 
 
 def _rows(columns: list[list[Any]]) -> list[Any]:

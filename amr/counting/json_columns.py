@@ -11,14 +11,14 @@ from typing import Any
 import msgspec
 
 from amr.counting import field_values
-from amr.counting.field_values import MISSING
 from amr.engine.task.chunks import Chunk, Origin
 from amr.engine.task.task import Task
 from amr.errors import InputError
 from amr.formats import json_records
+from amr.formats.json_paths import MISSING, look_up, paths_in
+from amr.readers.lines import by_line, line_locator
 from amr.readers.pieces import Text
 from amr.readers.records import Locate, failing, numbered
-from amr.readers.text import by_line, line_locator
 from amr.report import brief
 
 _ANY = msgspec.json.Decoder(float_hook=json_records.exact_number)
@@ -50,7 +50,7 @@ def json_columns(
         yield columns, locate
         if not found.issuperset(paths) and len(found) < 200:
             sample = json_records.each_value(data[:65536], lambda *_: None)
-            found.update(path for _, r in islice(sample, 20) for path in field_values.paths_in(r))
+            found.update(path for _, r in islice(sample, 20) for path in paths_in(r))
 
 
 def _project(paths: tuple[str, ...], data: bytes, in_lines: bool) -> list[list[Any]] | None:
@@ -94,7 +94,7 @@ def _rows(records: Chunk, paths: tuple[str, ...], task: Task) -> Chunk:
             if not isinstance(record, dict):
                 raise InputError(f"{brief(record)} is not a JSON object")
             if apart:
-                rows.append((index, {path: field_values.look_up(record, path) for path in paths}))
+                rows.append((index, {path: look_up(record, path) for path in paths}))
             else:
                 rows += zip(
                     repeat(index), field_values.fields_in(record, list(dict.fromkeys(paths)))

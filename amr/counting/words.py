@@ -18,7 +18,7 @@ from amr.engine.task.chunks import Chunk, Origin, batches
 from amr.engine.task.reducer import Reducer
 from amr.engine.task.task import Task
 from amr.readers.pieces import Text
-from amr.readers.text import Words, joined
+from amr.readers.words import Words, joined
 from amr.text.words import Tokenizer, slices
 
 
@@ -26,7 +26,7 @@ class RawText(Words):
     """Passes text on as it is, where `Words` would cut it up."""
 
     def identity(self) -> object:
-        return "RawText", self.tokenizer.identity()
+        return "RawText", super().identity()
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         yield Chunk([self._cleaned(text.data)], lambda _: origin)

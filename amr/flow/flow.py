@@ -22,7 +22,8 @@ from amr.flow.plan import Plan, Planned, PlannedRecords
 from amr.flow.results import CounterResult, DictResult, ListResult
 from amr.flow.runtime import runtime_for
 from amr.readers.document import Document
-from amr.readers.text import Lines, Words
+from amr.readers.lines import Lines
+from amr.readers.words import Words
 from amr.report import Report
 from amr.text.words import Tokenizer, WordOptions
 
@@ -60,7 +61,8 @@ class Runnable(Planned[R_co]):
         :param concurrency: coroutines and fetches in flight (100).
         :param checkpoint: a folder from which a later run resumes; `version` names your code's.
 
-        `workers`, `memory`, `per_host`, `allow_private` and `cluster` make a private `Runtime`.
+        `workers`, `memory`, `per_host`, `per_host_rate`, `allow_private` and `cluster` make a
+        private `Runtime`.
 
         >>> await amr.items(["1", "two"]).map(int).run(on_error="skip", retries=0)
         [1]
@@ -150,6 +152,20 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
         from amr.readers.records import Csv
 
         return Flow(self._plan.then(Csv(TableOptions.of(separator, header_row))))
+
+    def warc(self: Flow[Document]) -> Flow[Document, ListResult[Document]]:
+        """Yield a `Document` for each successful response in WARC files, or each text in WET files.
+
+        It needs the `warc` extra. Awaiting gives a `list`.
+
+        >>> await amr.files("site.warc").warc().map(lambda page: page.location)
+        ['https://example.com/']
+        """
+        from amr.formats import warc
+        from amr.readers.archives import Warc
+
+        warc.check_installed()
+        return Flow(self._plan.then(Warc()))
 
     # Steps
 

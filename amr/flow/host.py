@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import anyio
@@ -38,6 +38,7 @@ class JobHost:
         self.supervisor: Supervisor | None = None
         """Set before opening, to use workers that someone else owns."""
         self.jobs: set[Job[Any]] = set()
+        self.on_start: Callable[[Report], object] = id
         self._resources: Resources | None = None
 
     async def open(self) -> None:
@@ -83,6 +84,7 @@ class JobHost:
         context = Context(self.resources, policy_from(options, output), self._network)
         job: Job[Any] = Job(plan, stage, context, _journals(stage, options), consumer, window)
         self.jobs.add(job)
+        self.on_start(context.report)
         try:
             async with job._owned():
                 yield job

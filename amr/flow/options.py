@@ -52,8 +52,10 @@ class RuntimeOptions(TypedDict, total=False):
     """Processes for plain functions: one for each core. With 0, they run in this process."""
     memory: int | str | None
     """For all jobs together, beyond which they spill: 256 MiB for each worker."""
-    per_host: int
-    """Requests in flight to one origin: 20."""
+    per_host: int | None
+    """Requests in flight to one origin: 20, of which a crawl sends a public host 8."""
+    per_host_rate: float | None
+    """Requests a second to one origin."""
     allow_private: bool
     """Whether to fetch loopback, private and other non-public addresses."""
     cluster: object

@@ -13,9 +13,9 @@ from amr.engine.reducers.by_key import Frequencies, Join
 from amr.engine.reducers.ranking import MostCommon, Rank
 from amr.engine.task.reducer import Collect, Reducer
 from amr.engine.task.task import Step
-from amr.inputs.locations import Locations
+from amr.inputs.documents import DocumentSource
 from amr.readers.base import Reader
-from amr.readers.text import Words
+from amr.readers.words import Words
 
 R_co = TypeVar("R_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
@@ -65,6 +65,10 @@ class Plan:
     def totals(self, reducer: SumTallies) -> Plan:
         return replace(self.shuffle(reducer, "counter", live=True), tallied=True)
 
+    def filtered(self, step: Step) -> Plan:
+        """Add a step that only leaves records out, so that the plan keeps its shape."""
+        return replace(self, branches=self.then(step).branches)
+
     def most_common(self, count: int) -> Plan:
         candidates = self.then(TopCandidates(count)) if self.tallied else self
         return replace(candidates.shuffle(MostCommon(count)), live=self.live)
@@ -111,7 +115,7 @@ def _last_words(branch: Branch) -> Words | None:
 def _with_reader(branch: Branch) -> Branch:
     """The branch with a reader first, which gets documents unread and so can divide them."""
     source, steps = branch.source, branch.steps
-    if not isinstance(source, Locations):
+    if not isinstance(source, DocumentSource):
         return branch
     if steps and isinstance(steps[0], Reader):
         return Branch(replace(source, reader=steps[0]), steps)

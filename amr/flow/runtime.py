@@ -25,7 +25,6 @@ from amr.workers.supervisor import Supervisor, usable_cores
 R = TypeVar("R")
 T = TypeVar("T")
 
-PER_HOST = 20
 _MEMORY_PER_WORKER = 256 * checks.MIB
 
 
@@ -35,7 +34,9 @@ class Runtime:
     :param workers: processes for plain functions; one for each core by default. With 0,
         everything runs in this process.
     :param memory: for all jobs together; beyond it they spill. 256MiB for each worker by default.
-    :param per_host: requests in flight to one host, for all jobs together.
+    :param per_host: requests in flight to one host, for all jobs together: 20, of which a crawl
+        sends a public host 8.
+    :param per_host_rate: requests a second to one host, for all jobs together.
     :param allow_private: fetch loopback, private and other non-public addresses too.
     :param cluster: a Dask scheduler's address, or an asynchronous `distributed.Client`.
 
@@ -49,16 +50,19 @@ class Runtime:
         *,
         workers: int | None = None,
         memory: int | str | None = None,
-        per_host: int = PER_HOST,
+        per_host: int | None = None,
+        per_host_rate: float | None = None,
         allow_private: bool = False,
         cluster: object = None,
     ) -> None:
         workers = usable_cores() if workers is None else checks.whole_number("workers", workers, 0)
         default_memory = _MEMORY_PER_WORKER * max(workers, 2)
         memory = default_memory if memory is None else checks.byte_size("memory", memory)
-        if not isinstance(allow_private, bool):
-            raise ValueError(f"allow_private must be True or False, not {allow_private!r}")
-        network = Network(checks.whole_number("per_host", per_host, 1), allow_private)
+        network = Network(
+            None if per_host is None else checks.whole_number("per_host", per_host, 1),
+            checks.flag("allow_private", allow_private),
+            None if per_host_rate is None else checks.positive("per_host_rate", per_host_rate),
+        )
         self._host = JobHost(workers, memory, network, cluster)
 
     async def __aenter__(self) -> Self:

@@ -13,17 +13,24 @@ from amr.flow.functions import adapted
 from amr.flow.plan import Plan
 from amr.flow.results import DictResult, ListResult
 from amr.formats.decoding import check_encoding
+from amr.formats.html import Selection
 from amr.inputs.items import Items
 from amr.inputs.iterables import Inputs
-from amr.inputs.locations import MAX_BYTES, Locations
+from amr.inputs.locations import Locations
 from amr.readers.document import Document
+from amr.readers.unread import MAX_BYTES, Reading
 from amr.storage.http.rules import check_headers
+from amr.storage.patterns import Patterns
 
 T = TypeVar("T")
 K = TypeVar("K")
 V = TypeVar("V")
 R = TypeVar("R")
 
+MAX_PAGES = 100_000
+
+Urls = str | Iterable[str] | AsyncIterable[str]
+Strings = str | Iterable[str]
 Path = str | os.PathLike[str]
 Documents = Flow[Document, ListResult[Document]]
 Pairs = Iterable[tuple[K, V]] | Mapping[K, V]
@@ -44,11 +51,14 @@ def items(values: Iterable[T] | AsyncIterable[T]) -> Flow[T, ListResult[T]]:
 
 
 def urls(
-    locations: str | Iterable[str] | AsyncIterable[str],
+    locations: Urls,
     *,
     headers: Mapping[str, str] | None = None,
     encoding: str | None = None,
     max_bytes: int | str = MAX_BYTES,
+    main: bool = False,
+    select: Strings | None = None,
+    drop: Strings | None = None,
 ) -> Documents:
     """A flow of a `Document` for each http(s) URL. Awaiting it gives a `list`.
 
@@ -57,51 +67,118 @@ def urls(
     :param headers: sent to these URLs' origins, and never on to another.
     :param encoding: overrides what the server and the page declare.
     :param max_bytes: the most that one response may hold, decompressed.
+    :param main: a page's text is its main content, without menus, footers and comments.
+    :param select: CSS selectors for the only parts of a page that are its text.
+    :param drop: CSS selectors for parts that are not.
 
     >>> await amr.urls([url]).words().run(allow_private=True)
     ['hello', 'world']
     """
-    return located("urls", locations, True, False, headers, encoding, max_bytes)
+    shared = document_options("urls", locations, headers, encoding, max_bytes, main, select, drop)
+    return Flow(Plan.of(Locations(web=True, disk=False, **shared)))
+
+
+def crawl(
+    starts: Urls,
+    depth: int | None = None,
+    max_pages: int = MAX_PAGES,
+    include: Strings = (),
+    exclude: Strings = (),
+    robots: bool = True,
+    *,
+    headers: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    max_bytes: int | str = MAX_BYTES,
+    main: bool = False,
+    select: Strings | None = None,
+    drop: Strings | None = None,
+) -> Documents:
+    """A flow of a `Document` for each page within the starts' folders. Awaiting it gives a `list`.
+
+    It follows links and sitemaps, breadth first, and takes the options of `amr.urls` too.
+
+    :param depth: the most links from a start, which has depth 0.
+    :param max_pages: the most pages to read. What is left is in `report.pending`.
+    :param include: globs on the path, for the pages that count. Others still give their links.
+    :param exclude: globs for pages that are not even fetched.
+    :param robots: whether to obey robots.txt.
+
+    >>> await amr.crawl(url, depth=2).words().run(allow_private=True)
+    ['hello', 'world']
+    """
+    shared = document_options(
+        "crawl", starts, headers, encoding, max_bytes, main, select, drop, include, exclude
+    )
+    return crawled(shared, depth, max_pages, robots)
+
+
+def crawled(shared: dict[str, Any], depth: int | None, max_pages: int, robots: bool) -> Documents:
+    from amr.inputs.crawl.source import Crawl  # with it come the parsers of robots.txt and XML
+
+    source = Crawl(
+        depth=None if depth is None else checks.whole_number("depth", depth, 0),
+        max_pages=checks.whole_number("max_pages", max_pages, 1),
+        robots=checks.flag("robots", robots),
+        **shared,
+    )
+    return Flow(Plan.of(source))
 
 
 def files(
-    locations: Path | Iterable[Path] | AsyncIterable[Path], *, encoding: str | None = None
+    locations: Path | Iterable[Path] | AsyncIterable[Path],
+    *,
+    encoding: str | None = None,
+    include: Strings = (),
+    exclude: Strings = (),
+    max_bytes: int | str = MAX_BYTES,
+    main: bool = False,
+    select: Strings | None = None,
+    drop: Strings | None = None,
 ) -> Documents:
     """A flow of a `Document` for each file. Awaiting it gives a `list`.
 
+    `main`, `select` and `drop` are as for `amr.urls`.
+
     :param locations: paths, folders, globs and `s3://` locations. Compressed files are unpacked.
     :param encoding: overrides what a file declares, and any guess.
+    :param include: globs for the only files to read, of those found in a folder.
+    :param exclude: globs for files to leave out.
+    :param max_bytes: the most that a docx or EPUB file, or a page in an archive, may inflate to.
 
     >>> await amr.files("*.txt").map(lambda document: document.location)
     ['notes.txt']
     """
-    return located("files", locations, False, True, None, encoding, MAX_BYTES)
+    shared = document_options(
+        "files", locations, None, encoding, max_bytes, main, select, drop, include, exclude
+    )
+    return Flow(Plan.of(Locations(web=False, disk=True, **shared)))
 
 
-def located(
+def document_options(
     name: str,
     locations: Any,
-    web: bool,
-    disk: bool,
     headers: Mapping[str, str] | None,
     encoding: str | None,
     max_bytes: int | str,
-    outputs: Iterable[str] = (),
-) -> Documents:
-    """The flow behind `urls` and `files`, and the commands, which read both `web` and `disk`."""
+    main: bool,
+    select: Strings | None,
+    drop: Strings | None,
+    include: Strings = (),
+    exclude: Strings = (),
+    field: str | None = None,
+) -> dict[str, Any]:
+    """The fields of a `DocumentSource`, checked, for the source called `name`."""
     if isinstance(locations, Flow):
         raise TypeError(f"amr.{name} takes locations, not a flow; await the flow first")
     one = isinstance(locations, str | os.PathLike)
-    source = Locations(
-        Inputs(name, [locations] if one else locations),
-        web,
-        disk,
-        check_encoding(encoding),
-        check_headers(headers),
-        checks.byte_size("max_bytes", max_bytes),
-        tuple(outputs),
-    )
-    return Flow(Plan.of(source))
+    selection = Selection.of(main, select, drop)
+    return {
+        "inputs": Inputs(name, [locations] if one else locations),
+        "encoding": check_encoding(encoding),
+        "headers": check_headers(headers),
+        "reading": Reading(selection, field, checks.byte_size("max_bytes", max_bytes)),
+        "patterns": Patterns.of(include, exclude),
+    }
 
 
 @overload

@@ -24,14 +24,9 @@ _SAMPLE = 64 * KIB
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
 _BINARY_TYPE = re.compile(r"(?i)(?:image(?!/svg)|audio|video|font)/|application/(?:pdf|zip)\b")
-_HTML_TYPE = re.compile(r"(?i)\s*(?:text/html|application/xhtml\+xml)")
-_VAGUE_TYPE = re.compile(r"(?i)\s*(?:$|\w+/octet-stream|application/(?:x-)?(?:gzip|bzip2|xz|zstd))")
-_PAGE_START = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype )?html[\s>]")
-_XHTML_NAME = re.compile(r"(?i)\.xht(?:ml)?(?:\.(?:gz|bz2|xz|zst))?$")
 _XML_DECLARATION = re.compile(rb"<\?xml\s[^>]{0,200}>")
 _REFUSED = "replacement"  # the Encoding Standard's name for charsets that must not be read
 _CHECKED_AT_ONCE = 128 * KIB
-_HTML_NAME = re.compile(r"(?i)\.(?:x?html?|shtml)(?:\.(?:gz|bz2|xz|zst))?$")
 
 
 def check_encoding(label: str | None) -> str | None:
@@ -45,23 +40,6 @@ def check_encoding(label: str | None) -> str | None:
         return codecs.lookup(label).name
     except LookupError:
         raise ValueError(f"encoding must be a name such as 'utf-8', not {label!r}") from None
-
-
-def is_html(name: str, content_type: str) -> bool:
-    if _HTML_TYPE.match(content_type):
-        return True
-    return bool(_VAGUE_TYPE.match(content_type) and _HTML_NAME.search(name))
-
-
-def is_xhtml(name: str, content_type: str) -> bool:
-    if "xhtml+xml" in content_type.lower():
-        return True
-    return bool(_XHTML_NAME.search(name)) and not _HTML_TYPE.match(content_type)
-
-
-def sniffed_type(head: bytes) -> str:
-    """ "text/html" if these first bytes are a page's, for input that has no content type."""
-    return "text/html" if _PAGE_START.match(head) else ""
 
 
 def declared(

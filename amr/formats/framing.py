@@ -15,12 +15,19 @@ class Layout:
     seekable: ClassVar[bool] = False
     """Whether a cut can be recognised without reading from the start."""
 
+    has_fields: ClassVar[bool] = False
+    """Whether its records are those of JSON or a table."""
+
     preamble = 0
     """Bytes at the start that hold no record, such as a table's title and header."""
 
     def last_cut(self, data: bytes) -> int:
         """The end of the last whole record in the data, or 0."""
         return 0
+
+    def count(self, data: bytes) -> int:
+        """How far these whole records advance the position that failures are named by."""
+        return count_lines(data)
 
     def sections(self, data: bytes, line: int) -> Iterator[tuple[Layout, int, int]]:
         """The stretches of these whole records, each with its layout. The last goes on after."""
@@ -47,6 +54,9 @@ class Spaced(Layout):
             cut = max(cut, data.rfind(space, cut + 1))
         return cut + 1
 
+    def count(self, data: bytes) -> int:
+        return 0  # a word has no position
+
 
 class Paragraphs(Layout):
     """Cuts at blank lines. Being rare in some texts, they are not searched for backwards."""
@@ -56,6 +66,9 @@ class Paragraphs(Layout):
     def last_cut(self, data: bytes) -> int:
         match = self._LAST.match(data)
         return match.end() if match else 0
+
+    def count(self, data: bytes) -> int:
+        return 0
 
 
 def count_lines(data: bytes) -> int:

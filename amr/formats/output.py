@@ -40,6 +40,22 @@ class Encoder:
         return b""
 
 
+class Chart(Encoder):
+    """An encoder that draws all its rows at the end, over a caption.
+
+    Each row is some text, and then some numbers.
+    """
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        super().__init__(columns)
+        self.rows: list[Any] = []
+        self.caption = ""
+
+    def encode(self, records: Sequence[Any]) -> bytes:
+        self.rows += records
+        return b""
+
+
 class JsonLines(Encoder):
     """One JSON value a line."""
 

@@ -34,6 +34,8 @@ class Table(Layout):
     header_is_given: bool = False
     preamble: int = 0
 
+    has_fields = True
+
     @classmethod
     def detect(cls, head: bytes, likely: str, options: TableOptions) -> Table:
         """The table that starts with these bytes. `InputError` if they can be read in two ways."""

@@ -12,8 +12,8 @@ from amr.engine.task.chunks import Chunk, Origin, batches
 from amr.engine.task.reducer import Reducer
 from amr.engine.task.task import Task
 from amr.errors import UsageError
-from amr.readers.document import Unread
-from amr.readers.text import Words
+from amr.readers.unread import Unread
+from amr.readers.words import DocumentWords
 from amr.text.words import Tokenizer, slices
 
 if TYPE_CHECKING:
@@ -24,20 +24,16 @@ _BUCKETS = 1 << _BUCKET_BITS
 _COST = 24  # bytes of memory that it takes to invert a byte of text
 
 
-class DocumentTexts(Words):
-    """Yields a document's location, and then its text in pieces. A document stays with one
-    worker, which is how its positions can run on from piece to piece."""
+class DocumentTexts(DocumentWords):
+    """Yields a document's location, and then its text in pieces."""
 
     verb = "build_index"
     preload = ("amr.index.pages", "amr.text.word_ids", "icu4py.breakers")
 
     def identity(self) -> object:
-        return "DocumentTexts", self.tokenizer.identity()
+        return "DocumentTexts", super().identity()
 
-    def divides(self, document: Unread) -> bool:
-        return False
-
-    def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
+    def read_document(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
         texts = self.texts(piece, origin, task)
         first = next(texts, None)  # a document that cannot be read is not listed
         assert isinstance(piece, Unread)

@@ -15,8 +15,8 @@ from amr.engine.task.order import Span
 from amr.errors import InputError
 from amr.readers import pieces
 from amr.readers.base import Dividing, Reader
-from amr.readers.document import Unread
-from amr.storage.blobs import UNKNOWN, InMemory
+from amr.readers.unread import Unread
+from amr.storage.blobs import UNKNOWN, LocalFile
 
 T = TypeVar("T")
 
@@ -42,6 +42,8 @@ class Delivery:
 
     async def deliver(self, number: int, found: Versioned) -> None:
         feed, document = self._feed, found.document
+        if document and document.url:
+            document = await self.for_workers(document)
         if not (missing := await feed.journal.resume(number, found.identity, found.version)):
             return
         if document is None:  # named twice, and the other answer has replaced what was stored
@@ -54,14 +56,13 @@ class Delivery:
         else:
             await self._put_whole(number, document)
 
+    async def for_workers(self, response: Unread) -> Unread:
+        """A response that was fetched here. A cluster's workers cannot see its temporary file."""
+        is_out_of_sight = self._context.profile.remote and isinstance(response.blob, LocalFile)
+        return await self.in_memory(response) if is_out_of_sight else response
+
     async def in_memory(self, document: Unread) -> Unread:
-        """The document with its bytes read, for a worker that could not open it, or not soon."""
-
-        def read() -> bytes:
-            with document.blob.open() as file:
-                return file.read()
-
-        return document._replace(blob=InMemory(await self.in_thread(read)))
+        return await self.in_thread(document.in_memory)
 
     async def in_thread(self, function: Callable[[], T]) -> T:
         # Abandoned if cancelled, because a pipe may never answer.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from amr.engine.loop.feed import Feed
 from amr.engine.task.parts import Records
 from amr.inputs.iterables import Inputs
+from amr.report import Report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,6 +19,9 @@ class Items:
 
     def identity(self) -> list[object]:
         return []
+
+    def check(self, report: Report) -> None:
+        pass
 
     async def run(self, feed: Feed) -> None:
         sizer, wanted = feed.sizer, 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Sized
 from contextlib import asynccontextmanager, contextmanager
@@ -17,7 +18,7 @@ from amr.common.read_ahead import ReadAhead, once_through, refuse_table
 from amr.common.sizes import weigh
 from amr.engine.loop.feed import Feed
 from amr.errors import CtrlC, JobError, UsageError
-from amr.report import describe
+from amr.report import brief, describe
 
 _TURN = 0.002  # seconds that a user's iterator may hold the loop at a time
 _FEWEST = 4  # read at once, so that a reused object shows before any is passed on
@@ -158,3 +159,11 @@ def _as_the_sources_fault() -> Iterator[None]:
         raise
     except BaseException as error:
         raise JobError(f"the source iterator failed: {describe(error)}") from error
+
+
+def as_location(name: object) -> str:
+    if isinstance(name, str) or type(name).__name__ == "URL":  # yarl's or httpx's
+        return str(name)
+    if isinstance(name, os.PathLike):
+        return os.fsdecode(name)
+    raise UsageError(f"a location is a string or a path, not {brief(name)}")

@@ -6,7 +6,8 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Sequence, Sized
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
@@ -17,63 +18,50 @@ from anyio.abc import TaskGroup
 from amr.common.aio import load
 from amr.common.checks import KIB, MIB
 from amr.engine.loop.feed import Feed
-from amr.errors import UsageError
-from amr.formats.decoding import is_html, sniffed_type
+from amr.errors import InputError, UsageError
+from amr.formats import kinds
 from amr.inputs.delivery import Delivery, Versioned
-from amr.inputs.iterables import Inputs
-from amr.inputs.network import Network
+from amr.inputs.documents import DocumentSource, network_of
+from amr.inputs.iterables import as_location
 from amr.inputs.scheduler import Fetch, FetchPool
 from amr.inputs.urls import UrlFetcher
-from amr.readers.base import Load, Reader
-from amr.readers.document import Unread
-from amr.report import Location, brief
+from amr.readers.unread import Unread
+from amr.report import Location
 from amr.storage.blobs import Blob, LocalFile, StandardInput
 from amr.storage.http import rules
 from amr.storage.http.redaction import redact
-from amr.storage.http.rules import Request
 from amr.storage.listing import Entry, Outputs, list_files
 
 if TYPE_CHECKING:
     from amr.inputs.remote import RemoteUrls
 
-MAX_BYTES = 64 * MIB
 _LOOKAHEAD = 20_000  # URLs that wait for their host's turn
 _MANY_URLS = 64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Locations:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Locations(DocumentSource):
     """A source of documents, from URLs, paths, folders and globs."""
 
-    inputs: Inputs
     web: bool
     disk: bool
     """The command line has both, and with them standard input."""
-    encoding: str | None = None
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
-    max_bytes: int = MAX_BYTES
     outputs: tuple[str, ...] = ()
     """Files that the command writes, beside the job's own output."""
-    reader: Reader = field(default_factory=Load)
-    """The first step, which says how a document may be divided."""
-    yields_records = False
-
-    def identity(self) -> list[object]:
-        return [self.encoding, sorted(self.headers.items()), self.max_bytes]
 
     async def run(self, feed: Feed) -> None:
         lookahead = sys.maxsize if isinstance(self.inputs.values, Sized) else _LOOKAHEAD
         async with self.inputs.open(feed) as puller, anyio.create_task_group() as group:
             run = LocationRun(self, feed, group)
             feed.unread = lambda: [
-                name if name is ... else Location(run.shown(_as_text(name)))
+                name if name is ... else Location(run.shown(as_location(name)))
                 for name in chain(run.names, puller.unread())
             ]
             while names := await puller.pull(512, await feed.room()):
                 await run.take(names)
                 await run.pool.wait_for_fewer_than(lookahead)
             feed.unread = list
-            if feed.context.profile.remote:  # workers may yet ask for stored output
+            if feed.context.profile.remote:  # workers may yet hand URLs back
                 await run.wait_for_findings()
 
 
@@ -83,10 +71,8 @@ class LocationRun:
     def __init__(self, source: Locations, feed: Feed, group: TaskGroup) -> None:
         self._source, self._feed, self._group = source, feed, group
         context = self._context = feed.context
-        assert isinstance(context.services, Network)
-        network = self._network = context.services
-        timeout = context.policy.timeout or rules.TIMEOUT
-        self._request = Request(source.headers, source.max_bytes, timeout, network.allow_private)
+        network = self._network = network_of(context)
+        self._request = source.request(context)
         self._delivery = Delivery(feed, source.reader, threads=network.per_host + 4)
         self._fetcher: UrlFetcher | None = None
         self._remote: RemoteUrls | None = None
@@ -106,15 +92,15 @@ class LocationRun:
         return redact(name) if self._is_url(name) else name
 
     async def take(self, names: Iterable[object]) -> None:
-        self.names.extend(map(_as_text, names))
+        self.names.extend(map(as_location, names))
         while self.names:
             is_url = self._is_url(self.names[0])
             run = list(takewhile(lambda name: self._is_url(name) == is_url, self.names))  # noqa: B023
             await (self._take_urls if is_url else self._take_files)(run)
 
     async def wait_for_findings(self) -> None:
-        if self._remote and self._feed.journal.recorder:
-            await self._feed.wait_until_all_are_whole()
+        if self._remote:
+            await self._remote.wait_until_all_are_fetched()
 
     def _is_url(self, name: str) -> bool:
         return not self._source.disk or (self._source.web and bool(rules.origin_of(name)))
@@ -125,17 +111,13 @@ class LocationRun:
         return self._feed.admit(locations)
 
     async def _take_urls(self, urls: list[str]) -> None:
-        feed, request, encoding = self._feed, self._request, self._source.encoding
         first = self._admit(len(urls), _ShownUrls(urls))
-        if self._context.profile.remote:
+        # Only one process can keep to a rate exactly.
+        if self._context.profile.remote and not self._network.rate:
             from amr.inputs.remote import RemoteUrls  # only with the `dask` extra
 
             self._remote = self._remote or RemoteUrls(
-                feed,
-                self._network,
-                request,
-                encoding,
-                self._deliver_soon,
+                self._feed, self._source, self._group, self._delivery.deliver, self._fetch_here
             )
             await self._remote.add(first, urls)
             return
@@ -143,22 +125,19 @@ class LocationRun:
             self._warm_up("turbohtml")
         elif not first and getattr(self._source.reader, "reads_pages", False):
             self._group.start_soon(load, "turbohtml")  # while the first page is on its way
+        await self._fetch_here(first, urls)
+
+    async def _fetch_here(self, first: int, urls: list[str]) -> None:
+        feed, source = self._feed, self._source
         self._fetcher = self._fetcher or UrlFetcher(
-            await self._network.client(request, self._context),
-            request,
-            encoding,
+            await self._network.client(self._request, self._context),
+            source.encoding,
+            source.reading,
             self._delivery.new_path,
             feed.keep_until_whole,
             feed.journal.version_of if feed.journal.recorder else None,
         )
         await self._fetcher.add(self.pool, self, first, urls)
-
-    def _deliver_soon(self, found: list[tuple[int, Versioned]]) -> None:
-        async def deliver() -> None:
-            for number, document in found:
-                await self._delivery.deliver(number, document)
-
-        self._group.start_soon(deliver)
 
     async def _take_files(self, names: list[str]) -> None:
         entries = await self._delivery.in_thread(partial(self._list_all, names))
@@ -174,7 +153,7 @@ class LocationRun:
                 await anyio.lowlevel.checkpoint()
 
     async def _take_file(self, number: int, entry: Entry, blob: Blob) -> None:
-        location, _, in_folder, content_type = entry
+        location, _, in_folder, kind = entry
         journal, remote = self._feed.journal, self._context.profile.remote
         identity = version = None
         if journal.recorder or remote:
@@ -184,16 +163,17 @@ class LocationRun:
                 (location, getattr(blob, "path", location), in_folder),
                 getattr(blob, "version", None),
             )
-            if version and is_html(location, content_type):
+            if version and (kind or kinds.by_label(location, "")) == "html":
                 version = f"page 2:{version}"  # amr 0.1 made other text of HTML
-        document = Unread(location, blob, self._source.encoding, in_folder, content_type)
+        source = self._source
+        document = Unread(location, blob, source.encoding, in_folder, reading=source.reading)
         found = Versioned(document, identity, version or None)
         is_small_object = location.startswith("s3://") and blob.size < MIB and not remote
         if not is_small_object or (version and journal.version_of(identity) == version):
             await self._delivery.deliver(number, found)
             return
 
-        async def download(number: int, location: str) -> Versioned:
+        async def download(fetch: Fetch[Versioned]) -> Versioned:
             return found._replace(document=await self._delivery.in_memory(document))
 
         # One by one in a worker, small objects would cost a round trip each.
@@ -213,16 +193,28 @@ class LocationRun:
 
     def _list(self, name: str) -> Iterable[Entry]:
         if name == "-" and self._source.web:
-            piped = StandardInput.take()
-            return [Entry("standard input", piped, content_type=sniffed_type(piped.file.peek()))]
+            return [Entry("standard input", StandardInput.take())]
         if name.startswith("s3://"):
             from amr.storage.s3 import list_objects
 
-            return list_objects(name)
-        return list_files(name)
+            entries: Iterable[Entry] = list_objects(name)
+        else:
+            entries = list_files(name)
+        if any(self._source.patterns):
+            is_kept = self._source.patterns.below(os.path.expanduser(name))
+            entries = (entry for entry in entries if not entry.found or is_kept(entry.location))
+        return map(_with_kind, entries) if self._feed.journal.recorder else entries
 
     def _warm_up(self, *modules: str) -> None:
         self._context.warm_up(("amr.readers.base", *self._source.reader.preload, *modules))
+
+
+def _with_kind(entry: Entry) -> Entry:
+    """A stored version depends on whether a file is a page, which its name may not tell."""
+    if isinstance(entry.content, LocalFile) and entry.content.size > 0:
+        with suppress(InputError, OSError):
+            return entry._replace(kind=Unread(entry.location, entry.content).identified().kind)
+    return entry
 
 
 @dataclass(frozen=True)
@@ -236,11 +228,3 @@ class _ShownUrls(Sequence[Location]):
 
     def __getitem__(self, index: Any) -> Any:
         return Location(redact(self.urls[index]))
-
-
-def _as_text(name: object) -> str:
-    if isinstance(name, str) or type(name).__name__ == "URL":  # yarl's or httpx's
-        return str(name)
-    if isinstance(name, os.PathLike):
-        return os.fsdecode(name)
-    raise UsageError(f"a location is a string or a path, not {brief(name)}")

@@ -15,11 +15,20 @@ if TYPE_CHECKING:
     from amr.storage.http.hosts import Hosts
 
 
+PER_HOST = 20
+_PER_CRAWLED_HOST = 8
+
+
 class Network:
     """A runtime's connections. aiohttp is imported only by a job that fetches."""
 
-    def __init__(self, per_host: int, allow_private: bool) -> None:
-        self.per_host = per_host
+    def __init__(
+        self, per_host: int | None, allow_private: bool, rate: float | None = None
+    ) -> None:
+        self.per_host = per_host or PER_HOST
+        self.per_crawled_host = per_host or _PER_CRAWLED_HOST
+        """Requests in flight from one crawl to a public host."""
+        self.rate = rate
         self.allow_private = allow_private
         self._hosts: Hosts | None = None
         self._shares: HostShares | None = None
@@ -29,7 +38,7 @@ class Network:
         from amr.storage.http.client import Client
         from amr.storage.http.hosts import Hosts
 
-        self._hosts = self._hosts or Hosts(self.per_host)
+        self._hosts = self._hosts or Hosts(self.per_host, self.rate)
         return Client(self._hosts, request, owner)
 
     def shares_among(self, slots: int) -> HostShares:

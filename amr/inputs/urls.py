@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from amr.errors import InputError
-from amr.formats import decoding
+from amr.formats import kinds
 from amr.inputs.delivery import Versioned
 from amr.inputs.scheduler import Fetch, FetchOutcomes, FetchPool
-from amr.readers.document import Unread
-from amr.storage.blobs import InMemory, LocalFile
+from amr.readers.unread import Reading, Unread
+from amr.storage.blobs import LocalFile
 from amr.storage.http.body import Body
 from amr.storage.http.redaction import redact, without_credentials
-from amr.storage.http.rules import Request, Response, origin_of
+from amr.storage.http.rules import Response, origin_of
 
 if TYPE_CHECKING:
     from amr.storage.http.client import Client
@@ -26,8 +26,8 @@ class UrlFetcher:
     """Makes the fetches for one source's URLs."""
 
     client: Client
-    request: Request
     encoding: str | None
+    reading: Reading
     new_path: Callable[[], str]
     keep: Callable[[int, Body], None]
     """Holds on to the owner of an input's temporary file."""
@@ -35,47 +35,52 @@ class UrlFetcher:
     """A URL's stored version, if there is a checkpoint."""
 
     async def add(
-        self, pool: FetchPool, outcomes: FetchOutcomes, first: int, urls: Sequence[str]
+        self,
+        pool: FetchPool[Versioned],
+        outcomes: FetchOutcomes[Versioned],
+        first: int,
+        urls: Sequence[str],
     ) -> None:
         """Fetch these URLs, numbered from `first`."""
-        fetches, attempt = [], self._fetch
+        fetches, attempt = [], self.fetch
         for number, url in enumerate(urls, first):
             if origin := origin_of(url):
                 fetches.append(Fetch(number, sys.intern(origin), url, attempt))
             else:
-                await outcomes.failed(number, _not_a_url(url), 1)
+                await outcomes.failed(number, not_a_url(url), 1)
         pool.add(fetches)
 
-    async def _fetch(self, number: int, url: str) -> Versioned:
-        body, stored = Body(self.request.max_bytes, self.new_path), None
+    async def fetch(self, fetch: Fetch[Versioned]) -> Versioned:
+        number, url = fetch.number, fetch.location
+        body, stored = Body(self.reading.max_bytes, self.new_path), None
         if self.version_of:
             body.checksum, stored = 0, self.version_of(url)
         known = Response(*stored[:3]) if stored and _still_means_the_same(stored) else None
-        response = await self.client.fetch(url, body, known)
+        response = await self.client.fetch(url, body, known, fetch.refusals)
         if response is known:
             return Versioned(None, url, stored)
         # A server may send a new body with its old validators, so the body is part of the version.
         version = (*response, body.checksum) if response.validators else None
         if known and version == stored:
             return Versioned(None, url, stored)
-        blob, content_type = await body.finish(), response.content_type
-        if not content_type and isinstance(blob, InMemory):
-            content_type = decoding.sniffed_type(blob.data[: decoding.HEAD])
-        if isinstance(blob, LocalFile):
+        if isinstance(blob := await body.finish(), LocalFile):
             self.keep(number, body)
-        location = without_credentials(url)
-        return Versioned(
-            Unread(location, blob, self.encoding, False, content_type, response.url), url, version
+        document = Unread(
+            without_credentials(url), blob, self.encoding, False, *response[:2], self.reading
         )
+        return Versioned(document, url, version)
 
 
 def _still_means_the_same(stored: tuple[Any, ...]) -> bool:
     """Whether a stored version can be reused. One with no checksum had other text of HTML."""
     content_type, url, *_ = stored
-    return len(stored) > 3 or not decoding.is_html(url.partition("?")[0], content_type)
+    return len(stored) > 3 or kinds.by_label(url.partition("?")[0], content_type) not in (
+        "html",
+        None,
+    )
 
 
-def _not_a_url(name: str) -> InputError:
+def not_a_url(name: str) -> InputError:
     if not name.strip():
         return InputError("an empty string is not a URL")
     hint = "" if "://" in name else f"; did you mean https://{redact(name)}?"

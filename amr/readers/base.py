@@ -10,14 +10,21 @@ from amr.engine.task.counters import note_undecodable
 from amr.engine.task.order import Span
 from amr.engine.task.parts import Part
 from amr.engine.task.task import Task
-from amr.errors import InputError, UsageError
-from amr.formats import decoding, framing
+from amr.errors import InputError, SkippedInputError, UsageError
+from amr.formats import decoding, framing, kinds
 from amr.formats.framing import Layout
 from amr.readers import pieces
-from amr.readers.document import OnGuess, Unread, as_unread, load_document
+from amr.readers.document import as_unread, load_document
 from amr.readers.pieces import Range, Text
+from amr.readers.unread import OnGuess, Parsed, Unread
 from amr.report import brief
-from amr.storage.blobs import InMemory
+from amr.storage.blobs import UNKNOWN, InMemory
+
+_WHOLE = ("html", *kinds.BINARY)
+FIELDS = "fields"
+"""The topic of notes on the field that was asked for, or those that records have in its place."""
+MATCHED = "matched"
+"""The topic of notes on how many pages each selector matched."""
 
 
 class Dividing(NamedTuple):
@@ -39,6 +46,11 @@ class Reader:
     preload: ClassVar[tuple[str, ...]] = ()
     """Modules that a worker may as well import while it waits for its first batch."""
 
+    @property
+    def needs_paragraphs(self) -> bool:
+        """Whether it matters where a page's paragraphs end."""
+        return True
+
     def divides(self, document: Unread) -> bool:
         return False
 
@@ -52,8 +64,8 @@ class Reader:
 
     def read_strings(self, strings: Chunk, task: Task) -> Iterator[Chunk]:
         for index, string in enumerate(strings.records):
-            document = Unread("", InMemory(string.encode(errors="replace")), "utf-8")
-            yield from self._read_or_fail(document, strings.locate(index), task)
+            document = Unread("", InMemory(string.encode(errors="replace")), "utf-8", kind="text")
+            yield from self.read_or_fail(document, strings.locate(index), task)
 
     def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
         for chunk in chunks:
@@ -64,13 +76,18 @@ class Reader:
                 if isinstance(record, str):
                     yield from self.read_strings(chunk.slice(index, index + 1), task)
                 else:
-                    yield from self._read_or_fail(as_unread(record), chunk.locate(index), task)
+                    yield from self.read_or_fail(as_unread(record), chunk.locate(index), task)
 
-    def _read_or_fail(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
+    def read_or_fail(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
         try:
             yield from self.read(piece, origin, task)
         except (InputError, OSError) as error:
-            task.fail(origin, error, ends_input=True)
+            if not (isinstance(piece, Unread) and piece.is_member):
+                task.fail(origin, error, ends_input=True)
+            elif isinstance(error, SkippedInputError):
+                task.fail(origin, error)
+            else:
+                task.fail(origin, InputError(f"{piece.name_in_reports}: {error}"))
 
 
 class Load(Reader):
@@ -81,25 +98,36 @@ class Load(Reader):
 
     def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
         assert isinstance(piece, Unread)
+        if piece.reading.selection.selectors:  # to learn whether they match
+            piece = piece._replace(blob=InMemory(b"".join(piece.blocks()))).identified()
+            if piece.kind == "html":
+                piece = piece._replace(parsed=piece.parse(with_links=True))
+        note_matches(piece.parsed, origin, task)
         yield Chunk([load_document(piece)], lambda _: origin)
+
+
+def note_matches(parsed: Parsed | None, origin: Origin, task: Task) -> None:
+    for selector in parsed.page.matched if parsed else ():
+        task.note(origin, MATCHED, selector)
 
 
 class TextReader(Reader):
     """For a format of text: say where it may be cut (`layout`), and how to `parse` a piece."""
 
     reads_pages: ClassVar[bool] = False
-    """Whether HTML means the page's text."""
-    numbers_lines: ClassVar[bool] = True
-
-    @property
-    def needs_paragraphs(self) -> bool:
-        """Whether it matters where a page's paragraphs end."""
-        return True
+    """Whether it reads the text of a page or a PDF, and not its bytes."""
 
     @property
     def reads_again(self) -> bool:
         """Whether parsing one piece may need the rest of its document."""
         return False
+
+    def converts(self, document: Unread) -> bool:
+        """Whether `stream` gives something other than the document's own text."""
+        return False
+
+    def stream(self, document: Unread, on_guess: OnGuess) -> Iterator[bytes]:
+        return document.text(on_guess)
 
     def layout(self, head: bytes, document: Unread) -> Layout:
         return framing.Lines()
@@ -112,10 +140,15 @@ class TextReader(Reader):
         raise NotImplementedError
 
     def divides(self, document: Unread) -> bool:
-        return not (self.reads_pages and document.is_html)
+        return not (self.reads_pages and document.likely_kind in _WHOLE)
 
     def divide(self, document: Unread, spans: list[Span], how: Dividing) -> Iterator[Part]:
-        return pieces.divide(document, self, spans, how.size, how.on_guess)
+        document = document.identified() if self.reads_pages else document
+        if self.divides(document):
+            yield from pieces.divide(document, self, spans, how.size, how.on_guess)
+        else:
+            is_pipe = document.blob.size == UNKNOWN
+            yield pieces.whole(int(spans[0][0]), document.in_memory() if is_pipe else document)
 
     def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
         for text in self.texts(piece, origin, task):
@@ -135,12 +168,17 @@ class TextReader(Reader):
             task.credit(Chunk((), lambda _: origin))
 
         found: Iterable[Text]
-        if isinstance(piece, Unread) and self.reads_pages and piece.is_html:
-            page, places = piece.page_text(on_guess, self.needs_paragraphs)
-            if places:
-                note(piece.name_in_reports, places)
-            yield Text(page.encode(errors="replace"), Layout(), (1).__int__)
-            return
+        if isinstance(piece, Unread) and self.reads_pages:
+            piece = piece.identified()
+            if piece.kind in _WHOLE:
+                page, places, guess = parsed = piece.parse(self.needs_paragraphs)
+                note_matches(parsed, origin, task)
+                if guess:
+                    on_guess(guess)
+                if places:
+                    note(piece.name_in_reports, places)
+                yield Text(page.text.encode(errors="replace"), Layout(), (1).__int__)
+                return
         if isinstance(piece, Unread):
             found = pieces.texts(piece, self, on_guess)
         elif isinstance(piece, Range | Text):

@@ -2,102 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
-from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from amr.common.checks import MIB
 from amr.engine.task.counters import note_undecodable
-from amr.errors import BinaryInputError, SkippedInputError, UsageError
-from amr.formats import decoding, html
-from amr.formats.framing import split_head
-from amr.storage import compression
-from amr.storage.blobs import Blob, InMemory
-from amr.storage.http.redaction import redact
-
-OnGuess = Callable[[str], None]
-"""Told the codec, when an encoding had to be guessed."""
-
-
-class Unread(NamedTuple):
-    """A document that has not been read yet."""
-
-    location: str
-    blob: Blob
-    encoding: str | None = None
-    found: bool = False
-    """In a folder or by a pattern, as opposed to named."""
-    content_type: str = ""
-    url: str | None = None
-    """After redirects."""
-
-    @property
-    def name(self) -> str:
-        """The path, whose suffix may tell the format."""
-        return self.url.partition("?")[0].partition("#")[0] if self.url else self.location
-
-    @property
-    def name_in_reports(self) -> str:
-        return redact(self.location) if self.url else self.location
-
-    @property
-    def is_html(self) -> bool:
-        return decoding.is_html(self.name, self.content_type)
-
-    def blocks(self) -> Generator[bytes]:
-        """Decompressed. The first holds at least `decoding.HEAD` bytes, if there are so many."""
-        size = self.blob.size
-        if isinstance(self.blob, InMemory) and not compression.kind_of(self.blob.data):
-            yield self.blob.data
-            return
-        with self.blob.open() as file:
-            first = file.read(min(max(size + 1, decoding.HEAD), MIB) if size >= 0 else MIB)
-            if len(first) == size < MIB and not compression.kind_of(first):
-                yield first
-                return
-            blocks = compression.unpacked(chain([first], iter(lambda: file.read(MIB), b"")))
-            head, blocks = split_head(blocks, decoding.HEAD)
-            yield head
-            yield from blocks
-
-    def page_text(self, on_guess: OnGuess, paragraphs: bool = True) -> tuple[str, int]:
-        """An HTML page's text, and the number of places where its bytes did not decode."""
-        data = b"".join(self.blocks())
-        try:
-            source, places = decoding.decode_page(
-                data, self.content_type, self.encoding, self.url, on_guess
-            )
-        except BinaryInputError as error:
-            raise SkippedInputError(*error.args) if self.found else error from None
-        is_xhtml = decoding.is_xhtml(self.name, self.content_type)
-        return html.page_text(source, is_xhtml, paragraphs), places
-
-    def sniff(self, head: bytes) -> tuple[str | None, int]:
-        """The declared codec and the length of the byte order mark. Refuses binary data."""
-        codec, mark = decoding.declared(head, self.content_type, self.encoding)
-        try:
-            decoding.refuse_binary(head, self.content_type, codec)
-        except BinaryInputError as error:
-            raise SkippedInputError(*error.args) if self.found else error from None
-        return codec, mark
-
-    def text(self, on_guess: OnGuess) -> Iterator[bytes]:
-        """Plain text, as blocks of UTF-8 that may end anywhere."""
-        blocks = self.blocks()
-        head = next(blocks)
-        codec, mark = self.sniff(head)
-        try:
-            yield from decoding.text_to_utf8(chain([head[mark:]], blocks), codec, on_guess)
-        finally:
-            blocks.close()
+from amr.errors import UsageError
+from amr.formats import decoding, html, kinds
+from amr.readers.unread import Parsed, Unread
+from amr.storage.blobs import InMemory
 
 
 class Document:
     """One file or page, whole. `amr.urls` and `amr.files` yield these.
 
-    To make one, give its bytes or text. `content_type`, or else the suffix of `location`, says
-    whether it is HTML.
+    To make one, give its bytes or text. `content_type`, else the suffix of `location`, else how
+    it starts, says whether it is HTML.
 
     >>> page = amr.Document("hello.html", "<p>Hello, <b>world</b>")
     >>> page.location, page.text
@@ -115,18 +34,46 @@ class Document:
 
     @property
     def text(self) -> str:
-        """Decoded; for HTML, the page's title and body text. Binary data raises `InputError`."""
-        text, undecodable = self._decoded
+        """Decoded: a page's title and body, or what the source selects; a PDF's or docx's text.
+
+        Other binary data raises `InputError`.
+        """
+        page, undecodable, _ = self._parsed
         if undecodable:
             note_undecodable(self._unread.name_in_reports, undecodable, whole=True)
-        return text
+        return page.text
+
+    @property
+    def title(self) -> str:
+        """A page's title, or "".
+
+        >>> amr.Document("a.html", "<title>Tea</title>").title
+        'Tea'
+        """
+        return self._parsed.page.title if self._is_page() else ""
+
+    @property
+    def links(self) -> list[str]:
+        """The absolute URLs that the whole page links to, in page order, without fragments.
+
+        >>> amr.Document("https://example.com/a/", "<html><a href=../b#top>b</a>").links
+        ['https://example.com/b']
+        """
+        return list(self._parsed.page.links) if self._is_page() else []
+
+    def _is_page(self) -> bool:
+        self._unread = self._unread.identified()
+        return self._unread.kind == "html"
 
     @cached_property
-    def _decoded(self) -> tuple[str, int]:
-        if self._unread.is_html:
-            return self._unread.page_text(_ignore)
+    def _parsed(self) -> Parsed:
+        if self._is_page() or self._unread.kind in kinds.BINARY:
+            self._unread = self._unread._replace(parsed=(parsed := self._unread.parse(True, True)))
+            return parsed
         data = b"".join(self._unread.text(_ignore))
-        return data.decode(errors="replace"), decoding.count_undecodable(data)
+        return Parsed(
+            html.Page(data.decode(errors="replace")), decoding.count_undecodable(data), None
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Document) and (self.location, self.data) == (

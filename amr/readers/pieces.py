@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 from math import floor
-from typing import BinaryIO, ClassVar, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 from amr.common.checks import KIB, MIB
 from amr.engine.task.chunks import Chunk
 from amr.engine.task.order import Point, Span
 from amr.engine.task.parts import Part
 from amr.engine.task.task import Task
-from amr.formats import decoding
+from amr.formats import decoding, kinds
 from amr.formats.framing import Layout, Spaced, count_lines, recut, split_head
-from amr.readers.document import OnGuess, Unread
+from amr.readers.unread import OnGuess, Reading, Unread
 from amr.storage import compression
 from amr.storage.blobs import Blob, InMemory, LocalFile
 
@@ -31,10 +31,10 @@ _LAYOUT_HEAD = 256 * KIB
 class Framer(Protocol):
     """What dividing a document needs to know of its reader."""
 
-    numbers_lines: ClassVar[bool]
-
     @property
     def reads_again(self) -> bool: ...
+    def converts(self, document: Unread) -> bool: ...
+    def stream(self, document: Unread, on_guess: OnGuess) -> Iterator[bytes]: ...
     def layout(self, head: bytes, document: Unread) -> Layout: ...
     def checked(self, layout: Layout) -> Layout: ...
 
@@ -49,9 +49,10 @@ class Text(NamedTuple):
     """Its document's, for reports."""
     document: Unread | None = None
     """Only for a reader that `reads_again`."""
+    reading: Reading = Reading()
 
     def cut(self, start: int, stop: int) -> Text:
-        line = self.first_line() + count_lines(self.data[:start])
+        line = self.first_line() + self.layout.count(self.data[:start])
         return self._replace(data=self.data[start:stop], first_line=line.__int__)
 
 
@@ -82,7 +83,8 @@ class Range(NamedTuple):
                 on_guess(codec)
         first_line = functools.partial(_line_at, blob, start)
         name = self.document.name_in_reports
-        return Text(decoding.to_utf8(data, codec), self.layout, first_line, name)
+        data = decoding.to_utf8(data, codec)
+        return Text(data, self.layout, first_line, name, None, self.document.reading)
 
     def _cut_before(self, offset: int, floor: int, file: BinaryIO) -> int:
         """The last cut before this offset, or 0 if there is none after `floor`."""
@@ -120,9 +122,9 @@ class DocumentPart(Part):
 
 
 def weight_of(document: Unread) -> int:
-    if isinstance(
-        document.blob, InMemory
-    ):  # it is held here, and again in the message to the worker
+    if document.likely_kind in kinds.BINARY:  # slow to read, so never in the caller's process
+        return _INFLATION * document.blob.size + MIB
+    if isinstance(document.blob, InMemory):  # it is held here, and in the message to the worker
         return 2 * document.blob.size + _OVERHEAD
     packed = (
         not document.url and document.location.rpartition(".")[2].lower() in compression.MODULES
@@ -163,7 +165,7 @@ def divide(
 
 def _as_range(document: Unread, reader: Framer) -> Range | None:
     """The whole document as a `Range`, or None if it can only be read from its start."""
-    if document.blob.size <= 0:  # files in /proc claim to be empty
+    if document.blob.size <= 0 or reader.converts(document):  # files in /proc claim to be empty
         return None
     with document.blob.open() as file:
         head = file.read(_LAYOUT_HEAD)
@@ -202,8 +204,8 @@ def _stream_parts(stream: Iterator[Text], spans: list[Span]) -> Iterator[Documen
 def texts(
     document: Unread, reader: Framer, on_guess: OnGuess, size: Callable[[], int] = lambda: MIB
 ) -> Iterator[Text]:
-    """A whole document of plain text, read from the start, in pieces of about `size` bytes."""
-    head, blocks = split_head(document.text(on_guess), _LAYOUT_HEAD)
+    """A whole document, read from the start, in pieces of about `size` bytes."""
+    head, blocks = split_head(reader.stream(document, on_guess), _LAYOUT_HEAD)
     layout = reader.checked(reader.layout(head[:_LAYOUT_HEAD], document))
     name, again = document.name_in_reports, document if reader.reads_again else None
     line, rest = 1 + len(head[: layout.preamble].splitlines()), head[layout.preamble :]
@@ -212,8 +214,10 @@ def texts(
         for section, start, stop in layout.sections(data, line):
             layout = layout if section is layout else reader.checked(section)
             line += count_lines(data[reached:start])
-            yield Text(piece := data[start:stop], layout, line.__int__, name, again)
-            line, reached = line + (count_lines(piece) if reader.numbers_lines else 0), stop
+            yield Text(
+                piece := data[start:stop], layout, line.__int__, name, again, document.reading
+            )
+            line, reached = line + layout.count(piece), stop
 
 
 def _resized(blocks: Iterator[bytes], size: Callable[[], int]) -> Iterator[bytes]:

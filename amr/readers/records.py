@@ -21,9 +21,9 @@ from amr.formats.framing import Layout, recut
 from amr.formats.table import Table
 from amr.formats.table_header import TableOptions
 from amr.readers.base import TextReader
-from amr.readers.document import Unread
+from amr.readers.lines import by_line
 from amr.readers.pieces import Text
-from amr.readers.text import by_line
+from amr.readers.unread import Unread
 
 Locate = Callable[[int], Origin]
 

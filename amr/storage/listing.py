@@ -27,7 +27,8 @@ class Entry(NamedTuple):
     content: Blob | Exception
     found: bool = False
     """In a folder or by a pattern, as opposed to named."""
-    content_type: str = ""
+    kind: str | None = None
+    """What its content shows it to be, if that has been looked at."""
 
 
 class Outputs:
@@ -84,7 +85,9 @@ def _visit(path: str, found: bool) -> Iterator[Entry]:
     elif stat.S_ISREG(status.st_mode):
         yield Entry(path, LocalFile.of(path, status), found)
     else:  # a pipe, as from the shell's <(...), is read once and from the start
-        yield Entry(path, SkippedInputError() if found else LocalFile(path, UNKNOWN), found)
+        yield Entry(
+            path, SkippedInputError("special file") if found else LocalFile(path, UNKNOWN), found
+        )
 
 
 def _entries_of(folder: str) -> list[str]:

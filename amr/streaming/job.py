@@ -16,7 +16,7 @@ from amr.flow.job import Lists
 from amr.flow.options import Options, RunOptions
 from amr.flow.plan import Plan, plan_of
 from amr.flow.runtime import Runtime, host_of, runtime_for
-from amr.inputs.locations import MAX_BYTES
+from amr.readers.unread import MAX_BYTES
 from amr.report import Report
 from amr.storage.http.rules import origin_of
 from amr.streaming import shipping

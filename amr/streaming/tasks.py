@@ -20,7 +20,7 @@ from amr.engine.task.steps import attempt_each
 from amr.engine.task.task import Task
 from amr.formats.framing import recut
 from amr.readers.base import Reader
-from amr.readers.document import Unread
+from amr.readers.unread import Unread
 from amr.storage import compression
 from amr.streaming import process, shipping
 from amr.streaming.errors import CommandError, LastAttemptError

@@ -90,7 +90,9 @@ class Tokenizer:
             raise missing_extra("Japanese morphology", "ja")
         stopwords = options.get("stopwords", ())
         if isinstance(stopwords, str) or not isinstance(stopwords, Iterable):
-            raise TypeError(f"stopwords takes a list of words, not {stopwords!r}")
+            raise TypeError(
+                f"stopwords takes a list of words, such as amr.stopwords('en'), not {stopwords!r}"
+            )
         return cls(
             name,
             options.get("keep_case", False),

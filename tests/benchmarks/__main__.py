@@ -68,6 +68,28 @@ def web(bench):
         urls = corpora.url_list(bench.folder, origin, copies, files, bench.saved_pages)
         work = f"{len(files) * copies:,} open-web pages, {size * copies / 1e6:.0f} MB"
         bench.race(work, page_rivals(urls), counts_are(counts))
+        rivals = {
+            "amr": [*AMR, "wordcount", "-i", urls, "--main"],
+            "trafilatura, fast, in a pool": [*WORDS, "trafilatura_script", urls],
+        }
+        bench.race("their main text", rivals)
+    archive = corpora.warc(bench.folder / "pages.warc.gz", files, copies)
+    rivals = {
+        "amr": [*AMR, "wordcount", archive],
+        "fastwarc and resiliparse in a pool": [*WORDS, "warc_script", archive],
+    }
+    bench.race("the same pages in one WARC file", rivals, counts_are(counts))
+
+
+def crawl(bench):
+    with corpora.served(bench.folder, site := corpora.site()) as origin:
+        urls = corpora.url_list(bench.folder, origin, 1, sorted(site.rglob("*.html")), site)
+        rivals = {
+            "amr": [*AMR, "wordcount", "-q", "--crawl", f"{origin}/start.html"],
+            "amr, from a list": [*AMR, "wordcount", "-i", urls],
+            "Scrapy": [*WORDS, "scrapy_site", f"{origin}/start.html"],
+        }
+        bench.race("a crawl of 10,000 linked pages", rivals, page_counts())
 
 
 def pages(bench):
@@ -310,7 +332,7 @@ def checkpoints(bench):
         bench.race("10,000 pages, 1% changed", rivals, page_counts(), change_one_in_a_hundred)
 
 
-SECTIONS = [web, pages, small, text, scale, variety, records, coroutines, operators, spill]
+SECTIONS = [web, pages, crawl, small, text, scale, variety, records, coroutines, operators, spill]
 SECTIONS += [embedding, soak, index, streaming, cluster, checkpoints]
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tests.support import plain
+from tests.support.documents import response
 from tests.support.services import free_port, running
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "amr-benchmarks"
@@ -194,4 +195,25 @@ def url_list(folder, origin, copies=1, files=None, root=None):
     (path := folder / f"urls-{copies}").write_text(
         "".join(f"{u}?{n}\n" for n, u in enumerate(urls))
     )
+    return path
+
+
+@cached
+def site(path):
+    """`pages` as one site. Each keeps its links and is made unique, and hubs lead to them all."""
+    seen, names = Counter(), []
+    for page in pages():
+        seen[page] += 1
+        names.append(name := Path(str(seen[page])) / page.relative_to(docs()))
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(page.read_bytes() + f"<!-- {len(names)} -->".encode())
+    hubs = {f"hub{n}.html": names[n::20] for n in range(20)}
+    for hub, linked in {**hubs, "start.html": hubs}.items():
+        (path / hub).write_text("".join(f'<a href="{quote(str(name))}"></a>' for name in linked))
+
+
+def warc(path, files, copies):
+    """An archive of saved pages, each record gzipped alone, as crawlers write them."""
+    records = [response(f"http://example.com/{file.name}", file.read_bytes()) for file in files]
+    path.write_bytes(b"".join(gzip.compress(record, 6) for record in records) * copies)
     return path

@@ -13,9 +13,10 @@ from amr.engine.task.program import Program
 from amr.engine.task.reducer import Collect
 from amr.engine.task.task import Allotment, Task, TaskSettings
 from amr.readers import pieces
-from amr.readers.document import Unread
+from amr.readers.lines import Lines
 from amr.readers.records import Csv, JsonLines
-from amr.readers.text import Lines, Words
+from amr.readers.unread import Unread
+from amr.readers.words import Words
 from amr.storage.blobs import InMemory
 from amr.text.words import Tokenizer
 from tests.support import plain

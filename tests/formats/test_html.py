@@ -3,7 +3,7 @@ import random
 import pytest
 
 import amr
-from amr.formats.html import page_text
+from amr.formats.html import read_page
 from tests.support import plain
 
 ELEMENTS = (  # noqa: SIM905
@@ -56,16 +56,16 @@ def test_tag_soup_has_the_words_and_phrases_of_another_parser(seed):
     chance = random.Random(seed)
     for page in (any_soup(chance) for _ in range(1500)):
         expected = plain.page_text(page)
-        assert page_text(page, paragraphs=False).split() == expected.split(), page
-        assert amr.words(page_text(page), ngram=2) == plain.ngrams(expected, 2), page
+        assert read_page(page, paragraphs=False).text.split() == expected.split(), page
+        assert amr.words(read_page(page).text, ngram=2) == plain.ngrams(expected, 2), page
 
 
 def test_what_ends_a_word_and_what_a_paragraph():
     page = (
         "<title>T</title><p>un<b>break</b><!---->able<br>next<a>link</a><script>no</script><li>last"
     )
-    assert page_text(page).split() == ["T", "unbreakable", "next", "link", "last"]
-    assert amr.words(page_text(page), ngram=2) == ["unbreakable next", "next link"]
+    assert read_page(page).text.split() == ["T", "unbreakable", "next", "link", "last"]
+    assert amr.words(read_page(page).text, ngram=2) == ["unbreakable next", "next link"]
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,4 @@ def test_only_xhtml_has_self_closed_scripts(name, kind, words):
     ids=["deep", "long table", "unclosed fonts"],
 )
 def test_large_and_deep_pages_are_read(page, count):
-    assert page_text(page).split() == ["word"] * count
+    assert read_page(page).text.split() == ["word"] * count

@@ -14,8 +14,8 @@ import brotli
 import pytest
 
 import amr
+from amr.common.statuses import retry_after
 from amr.storage import compression
-from amr.storage.http import rules
 from amr.storage.http.addresses import is_public
 from amr.storage.http.redaction import redact
 from tests.support.helpers import output_of, script
@@ -130,7 +130,7 @@ async def test_retry_after_pauses_that_host_alone(server, other_server):
     ],
 )
 def test_retry_after_values(header, seconds):
-    assert rules.retry_after(header, now=10) == seconds
+    assert retry_after(header, now=10) == seconds
 
 
 async def test_queueing_is_not_counted_as_timeout(server):

@@ -82,7 +82,7 @@ async def test_cookies_last_for_one_chain_of_redirects(server):
         ),
         (
             reply(
-                '<?xml version="1.0" encoding="ISO-8859-15"?>œ'.encode("iso-8859-15"),
+                '<?xml version="1.0" encoding="ISO-8859-15"?><a>œ</a>'.encode("iso-8859-15"),
                 kind="text/xml",
             ),
             ["œ"],

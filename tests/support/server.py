@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -31,6 +31,24 @@ def reply(body=b"", status=200, kind="text/plain", delay=0, length=None, **heade
     return respond
 
 
+def limited(calls, seconds):
+    """Answers "ok" so many times in each period, and otherwise a bare 429."""
+    used = Counter()
+
+    def respond(handler):
+        with handler.server.lock:
+            used[period := time.monotonic() // seconds] += 1
+            status = 200 if used[period] <= calls else 429
+        reply("ok", status)(handler)
+
+    return respond
+
+
+def html(words, *links, **settings):
+    anchors = "".join(f'<a href="{link}"></a>' for link in links)
+    return reply(f"<p>{words}</p>{anchors}", kind="text/html", **settings)
+
+
 def endless(piece, pause=0):
     def respond(handler):
         handler.send_response(200)
@@ -52,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             seen = server.seen[self.path]
             seen.append(Seen(time.monotonic(), dict(self.headers)))
-            replies = server.routes.get(self.path, [reply("lost page", 404)])
+            replies = server.routes.get(self.path) or [server.otherwise(self.path)]
             respond = replies[min(len(seen), len(replies)) - 1]
             server.peers.add(self.client_address)
             server.busy += 1
@@ -79,6 +97,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.routes, self.seen, self.peers = {}, defaultdict(list), set()
+        self.otherwise = lambda path: reply("lost page", 404)
         self.lock, self.busy, self.most_busy, self.stopping = threading.Lock(), 0, 0, False
 
     def page(self, path, *replies):

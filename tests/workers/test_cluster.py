@@ -12,7 +12,7 @@ import amr
 from amr.flow.runtime import host_of
 from amr.workers.cluster import Cluster, connect
 from tests.support.helpers import cli, until
-from tests.support.server import reply
+from tests.support.server import html, limited, reply
 from tests.support.services import dask_cluster, free_port
 
 
@@ -46,7 +46,7 @@ async def test_flows_give_the_same_results(address, tmp_path):
 
 async def test_workers_fetch_within_the_limit_and_the_guard(address, server, monkeypatch):
     monkeypatch.setattr("amr.storage.http.client.Client.fetch", None)  # so not in this process
-    urls = [server.page(f"/{n}", reply(status=503), reply("a", delay=0.002)) for n in range(20)]
+    urls = [server.page(f"/{n}", reply(status=500), reply("a", delay=0.002)) for n in range(20)]
     urls += [server.page(f"/more/{n}", reply("a", delay=0.002)) for n in range(300)]
     urls += [server.page("/large", "b " * 2_000_000), server.origin + "/nope"]
     flow = amr.urls(urls).words().frequencies()
@@ -207,3 +207,12 @@ async def test_cancelling_one_job_spares_its_neighbour(address):
                 async with runtime.start((flow + flow).sort()) as cancelled:
                     await until(lambda: cancelled.report.done > done)  # noqa: B023
                 assert await neighbour == {None: 300}
+
+
+async def test_crawls_and_busy_hosts(address, server):
+    answer, large = limited(10, 0.1), html("large " * 500_000)
+    urls = [server.page(f"/busy/{n}", answer) for n in range(40)]
+    server.page("/site/large", large)
+    flow = amr.urls(urls) + amr.crawl(server.page("/site/", html("home", "large", "gone")))
+    counts = await flow.words().frequencies().run(cluster=address, allow_private=True)
+    assert (counts, counts.report.skipped) == ({"large": 500_000, "ok": 40, "home": 1}, 1)

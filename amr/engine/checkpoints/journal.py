@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil, floor
 from typing import Any, NamedTuple
 
@@ -177,6 +178,20 @@ class StoringJournal(Journal):
         report.reused += not gaps
         return gaps
 
+    async def remember(self, values: Sequence[tuple[object, object, object]]) -> None:
+        entries = []
+        for identity, version, value in values:
+            self._checkpoint.seen.add(key := self._key(identity))
+            self._checkpoint.keep_only(key, [])
+            info = plain_data.dumps(tuple(EntryInfo(version, 0, 1, True, True, {}, None)))
+            entries.append((key, info, plain_data.dumps(value)))
+        await self._store(entries)
+
+    async def recall(self, identity: object) -> Any:
+        self._checkpoint.seen.add(key := self._key(identity))
+        read = partial(self._checkpoint.store.records_of, self._checkpoint.stored[key][0].id)
+        return plain_data.loads(await anyio.to_thread.run_sync(read))
+
     def count(self, number: int, within: Part, increments: Counter[CounterName]) -> None:
         self._note_on(number, within).counters.update(increments)
 
@@ -203,7 +218,10 @@ class StoringJournal(Journal):
                     self.mark_failed(number, part)
                 if number in result.counters:
                     self.count(number, part, result.counters[number])
-        if entries := list(filter(None, map(self._entry, result.recordings))):
+        await self._store(list(filter(None, map(self._entry, result.recordings))))
+
+    async def _store(self, entries: list[tuple[bytes, bytes, bytes]]) -> None:
+        if entries:
             superseded, self._checkpoint.superseded = self._checkpoint.superseded, []
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._checkpoint.store.change, superseded, entries)

@@ -29,6 +29,7 @@ CREATE TABLE entries (
 );
 COMMIT;
 """
+_RECORDS = "SELECT records FROM entries WHERE id = ?"
 
 
 class Row(NamedTuple):
@@ -114,6 +115,11 @@ class Store:
         except sqlite3.OperationalError as error:
             raise JobError(f"cannot write the checkpoint {self.path}: {error}") from error
 
+    def records_of(self, entry: int) -> bytes:
+        with self._lock:
+            records: bytes = self._database.execute(_RECORDS, (entry,)).fetchone()[0]
+        return records
+
     def close(self) -> None:
         with self._lock, suppress(AttributeError):
             self._database.close()
@@ -124,8 +130,7 @@ def read_records(path: str, ids: Iterable[int]) -> list[bytes]:
     """One entry's records. It makes its own connection, so any process can call it during a run."""
     with closing(sqlite3.connect(path, timeout=_BUSY)) as database:
         database.execute("BEGIN")
-        query = "SELECT records FROM entries WHERE id = ?"
-        return [database.execute(query, (number,)).fetchone()[0] for number in ids]
+        return [database.execute(_RECORDS, (number,)).fetchone()[0] for number in ids]
 
 
 def _checksum(blobs: Sequence[bytes]) -> int:

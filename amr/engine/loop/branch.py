@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 import anyio
 
-from amr.common.aio import Signal
 from amr.engine.loop.context import Context
 from amr.engine.loop.failures import log
 from amr.engine.loop.inbox import BatchSizer, Inbox
@@ -22,7 +21,7 @@ from amr.engine.task.order import InputTracker, Span
 from amr.engine.task.parts import Part
 from amr.engine.task.task import TaskResult
 from amr.errors import JobError, LineError, SkippedInputError
-from amr.report import Failure, Location
+from amr.report import Failure, Location, add_skip
 
 _FAULTS_IN_A_TURN = 256
 
@@ -61,10 +60,10 @@ class BranchState:
         self.unread: Callable[[], list[Any]] = lambda: [...]
         self.around_attempts: Callable[[Sequence[Part]], AbstractAsyncContextManager[object]]
         self.around_attempts = nullcontext
+        self.on_lost: Callable[[Part], None] = lambda part: None
         self.rows_owed = 0
         self._rank, self._done = rank, 0
         self._inputs = InputTracker()
-        self._committed = Signal()
         self._not_done: set[int] = set()
         self._counters: dict[int, Counter[CounterName]] = {}
         self._cleanups: dict[int, object] = {}
@@ -96,6 +95,9 @@ class BranchState:
     async def put(self, part: Part) -> None:
         await self.inbox.put(part)
 
+    def hurry(self) -> None:
+        self.inbox.hurry()
+
     async def replay(self, part: Part) -> None:
         await self.last_inbox.put(part)
 
@@ -115,7 +117,7 @@ class BranchState:
         """Name a record or, with `ends_input`, a whole input as failed."""
         number, position = origin
         if isinstance(error, SkippedInputError):
-            self._skip(number)
+            self._skip(number, str(error), error.member)
             return
         name = self.name_of(number) if self.first_stage else position
         if not self.first_stage:
@@ -138,6 +140,7 @@ class BranchState:
         for number in range(floor(part.start), ceil(part.end)):
             await self.fail((number, None), error, attempts, ends_input=True)
         await self.commit([(part.start, part.end)], [])
+        self.on_lost(part)
 
     def count(self, number: int, increments: Counter[CounterName]) -> None:
         """Add to the job's counters, once this input commits."""
@@ -159,8 +162,8 @@ class BranchState:
             self.on_findings(result.findings)
         for message in result.log:
             log.info("%s", message)
-        for number in result.skipped:
-            self._skip(number)
+        for number, reason in result.skipped.items():
+            self._skip(number, reason)
         for seen, (origin, error, attempts, ends_input) in enumerate(result.faults, 1):
             await self.fail(origin, error.unpack(), attempts, ends_input)
             if not seen % _FAULTS_IN_A_TURN:
@@ -185,20 +188,18 @@ class BranchState:
                 self._not_done.difference_update(failed)
                 self._done += len(whole) - len(failed)
                 report.done += len(whole) - len(failed) if self.first_stage else 0
-        self._committed.notify()
-
-    async def wait_until_all_are_whole(self) -> None:
-        while not self._inputs.all_whole:
-            await self._committed.wait()
 
     def pending(self) -> list[Any]:
         """The inputs that have neither committed whole nor failed."""
         numbers = (n for n in self._inputs.unfinished() if n not in self._not_done)
         return list(map(self.name_of, numbers)) + self.unread()
 
-    def _skip(self, number: int) -> None:
-        self.context.report.skipped += 1
-        self._not_done.add(number)
+    def _skip(self, number: int, reason: str, member: str | None = None) -> None:
+        if member:
+            add_skip(self.context.report, member, reason)
+        elif number not in self._not_done:  # or another of its parts has said so
+            add_skip(self.context.report, str(self.name_of(number)), reason)
+            self._not_done.add(number)
 
 
 def _within(numbers: set[int] | dict[int, Any], span: range) -> list[int]:

@@ -78,6 +78,7 @@ class Context:
         finally:
             self.resources.jobs -= 1
             self.failures.put_in_order()
+            self.report.skips = dict(sorted(self.report.skips.items()))
             self.resources.executor.release(self.code)
             if self._folder and os.path.exists(self._folder):  # noqa: ASYNC240 (one stat)
                 with anyio.CancelScope(shield=True):

@@ -91,10 +91,17 @@ class Execution:
             await _pump(partial(_feed_reductions, source.reducer, partitions), branch)
             check_rows_owed(state.rows_owed)
             return
-        with anyio.CancelScope(deadline=context.deadline) as deadline:
-            await _pump(source.run, branch)
-        if deadline.cancel_called:
-            context.report.pending += await anyio.to_thread.run_sync(state.pending)
+        is_read = False
+        try:
+            with anyio.CancelScope(deadline=context.deadline):
+                await _pump(source.run, branch)
+                is_read = True
+        finally:
+            if not is_read:  # by the deadline, a cancellation or a failure
+                with anyio.CancelScope(shield=True):
+                    context.report.pending += await anyio.to_thread.run_sync(state.pending)
+        if is_read and state.has_read_any:
+            source.check(context.report)
         if context.policy.output and not (source.yields_records or state.has_read_any):
             raise _nothing_read(context.policy.output, state.admitted, context.report)
 

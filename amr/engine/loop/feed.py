@@ -11,6 +11,7 @@ from amr.engine.loop.inbox import BatchSizer
 from amr.engine.loop.journal import Journal
 from amr.engine.task.order import Span
 from amr.engine.task.parts import Part
+from amr.report import Report
 
 
 class Feed(Protocol):
@@ -26,6 +27,8 @@ class Feed(Protocol):
     """Set by the source: what to hold while a worker reads these parts."""
     on_findings: Callable[[list[Any]], None]
     """Set by a source whose parts have something to tell it from the workers."""
+    on_lost: Callable[[Part], None]
+    """Set by such a source, to hear of a part that no worker could read."""
 
     @property
     def admitted(self) -> int: ...
@@ -45,10 +48,11 @@ class Feed(Protocol):
     ) -> None:
         """Give up on an input. If some of it has been put, `rest` is the spans that have not."""
 
+    def hurry(self) -> None:
+        """Have what was put start at once, without waiting for a batch to fill."""
+
     def keep_until_whole(self, number: int, owner: object) -> None:
         """Hold on to something that an input's parts refer to, such as a temporary file."""
-
-    async def wait_until_all_are_whole(self) -> None: ...
 
 
 class Source(Protocol):
@@ -63,3 +67,6 @@ class Source(Protocol):
 
     async def run(self, feed: Feed) -> None:
         """Admit every input, and put or drop parts that cover it."""
+
+    def check(self, report: Report) -> None:
+        """Raise `JobError` if the inputs, which have all been read, show an option to be wrong."""

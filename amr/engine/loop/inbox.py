@@ -66,7 +66,7 @@ class Inbox:
         self.sizer = sizer
         self._parts: deque[Part] = deque()
         self._weight = 0
-        self._closed = False
+        self._closed = self._hurried = False
         self.cut_points: Container[Point] = ()
         """No part grows across these points."""
         self.one_part_per_input = False
@@ -92,6 +92,11 @@ class Inbox:
     def __bool__(self) -> bool:
         return bool(self._parts)
 
+    def hurry(self) -> None:
+        """Let what waits now be taken as it is, since no more will come until it is done."""
+        self._hurried = bool(self._parts)
+        self._filled.notify(None if self._hurried else 0)
+
     def close(self) -> None:
         self._closed = True
         self._filled.notify()
@@ -101,9 +106,10 @@ class Inbox:
         self._drained.notify()  # batches may have grown since someone began to wait for room
         while not self._parts and not self._closed:
             await self._filled.wait()
-        if not (self._closed or self._cannot_grow() or self._has_a_batch()):
+        if not (self._closed or self._hurried or self._cannot_grow() or self._has_a_batch()):
             await self._filled.wait_at_most(self.sizer.linger)
-        room = self.sizer.share_of(self._weight, takers) if self._closed else self.sizer.weight
+        is_all = self._closed or self._hurried
+        room = self.sizer.share_of(self._weight, takers) if is_all else self.sizer.weight
         batch: list[Part] = []
         divided: set[int] = set()
         while self._parts and (not batch or room > 0):
@@ -119,6 +125,7 @@ class Inbox:
             batch.append(part)
             room -= part.weight
             self._weight -= part.weight
+        self._hurried = self._hurried and bool(self._parts)
         self._drained.notify()
         return batch
 

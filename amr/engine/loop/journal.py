@@ -53,6 +53,12 @@ class Journal:
         """Replay the items that are stored, and `put` the others."""
         await put(items)
 
+    async def remember(self, values: Sequence[tuple[object, object, object]]) -> None:
+        """Store some of a source's own plain data, each value after an identity and a version."""
+
+    async def recall(self, identity: object) -> Any:
+        """The value that was remembered, if `version_of` has given a version for it."""
+
     async def before(self, parts: Sequence[Part]) -> None:
         """Called when these parts are about to go to a worker."""
 

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from contextvars import ContextVar
-from typing import cast
+from typing import Any
 
-from amr.report import Report
+from amr.report import Report, add_skip
 
-CounterName = str | tuple[str, str] | tuple[str, str, int]
-"""A user's counters have strings for names. Those of undecodable bytes have tuples."""
+CounterName = str | tuple[str | int, ...]
+"""A user's counters have strings for names. amr's own have tuples."""
 Increments = list[tuple[CounterName, int]]
 
 uncommitted: ContextVar[Increments] = ContextVar("amr_increments")
@@ -29,7 +29,7 @@ def increment(name: str, n: int = 1) -> None:
         increments.append((name, n))
 
 
-_UNDECODABLE = "amr:undecodable"
+_UNDECODABLE, SKIP, NOTE = "amr:undecodable", "amr:skip", "amr:note"
 
 
 def note_undecodable(name: str, places: int, whole: bool) -> None:
@@ -39,9 +39,15 @@ def note_undecodable(name: str, places: int, whole: bool) -> None:
 
 
 def add_to_report(counters: Counter[CounterName], report: Report) -> None:
+    key: Any
     for key, amount in counters.items():
-        if type(key) is not tuple or key[:1] != (_UNDECODABLE,):
-            report.counters[cast(str, key)] += amount
+        kind = key[0] if type(key) is tuple and key else None
+        if kind == SKIP:
+            add_skip(report, key[1], key[2], amount)
+        elif kind == NOTE:
+            report._notes[key[1:]] += amount
+        elif kind != _UNDECODABLE:
+            report.counters[key] += amount
         elif len(key) == 3:
             report.undecodable[key[1]] = key[2]
         else:

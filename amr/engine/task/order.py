@@ -35,10 +35,6 @@ class InputTracker:
         self._ends: dict[Point, Point] = {}
         self._starts: dict[Point, Point] = {}
 
-    @property
-    def all_whole(self) -> bool:
-        return not self._unfinished
-
     def admit(self, inputs: Sequence[object]) -> int:
         first = self.admitted
         if inputs:

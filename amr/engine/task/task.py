@@ -96,7 +96,8 @@ class TaskResult:
     recordings: list[Recording] = field(default_factory=list)
     deferred: list[Deferred] = field(default_factory=list)
     faults: Faults = field(default_factory=Faults)
-    skipped: list[int] = field(default_factory=list)
+    skipped: dict[int, str] = field(default_factory=dict)
+    """Each input that was passed over, with the reason."""
     counters: dict[int, Counter[CounterName]] = field(default_factory=dict)
     """By input number."""
     guessed_encodings: dict[str, str] = field(default_factory=dict)
@@ -168,7 +169,10 @@ class Task:
     ) -> None:
         """Drop a record or, with `ends_input`, the rest of an input."""
         if isinstance(error, SkippedInputError):
-            self.result.skipped.append(origin[0])
+            if error.member:
+                self.count(origin, (counters.SKIP, error.member, str(error)))
+            else:
+                self.result.skipped[origin[0]] = str(error)
             return
         self.result.faults.add(Fault(origin, PackedError.pack(error), attempts, ends_input))
         error.__traceback__ = None  # its frames hold the record, in a cycle
@@ -185,6 +189,14 @@ class Task:
         for name, amount in self.increments:
             totals[name] += amount
         self.increments.clear()
+
+    def note(self, origin: Origin, topic: str, subject: str = "", amount: int = 1) -> None:
+        """Count something for `report.notes_of`, if this input commits."""
+        self.count(origin, (counters.NOTE, topic, subject), amount)
+
+    def count(self, origin: Origin, name: CounterName, amount: int = 1) -> None:
+        self.increments.append((name, amount))
+        self.credit(Chunk((), lambda _: origin))
 
     def pulse(self) -> None:
         """Restart the clock of `timeout`."""

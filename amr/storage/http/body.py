@@ -8,11 +8,10 @@ import anyio
 from isal.isal_zlib import crc32
 
 from amr.common import scratch
-from amr.common.checks import MIB
+from amr.common.checks import MIB, too_large
 from amr.errors import TransientError
 from amr.storage import compression
 from amr.storage.blobs import Blob, InMemory, LocalFile
-from amr.storage.http.rules import too_large
 
 _IN_MEMORY = 2 * MIB
 

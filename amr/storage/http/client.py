@@ -18,6 +18,10 @@ from urllib.request import getproxies_environment
 import aiohttp
 from yarl import URL
 
+from amr.common import statuses
+from amr.common.checks import too_large
+from amr.common.escaping import escaped
+from amr.common.pace import Ticket
 from amr.errors import InputError, TransientError
 from amr.storage import compression
 from amr.storage.http import rules
@@ -26,6 +30,7 @@ from amr.storage.http.body import Body
 from amr.storage.http.hosts import Host, Hosts, PrivateAddressError, Reply
 from amr.storage.http.redaction import redact, without_credentials
 from amr.storage.http.rules import Request, Response
+from amr.storage.http.watcher import Watcher
 
 _URL = re.compile(r"(?is)(https?://[^/?#]*)([^?#]*)([^#]*)")
 
@@ -58,6 +63,20 @@ class _Cookies:
         return {**headers, name: "; ".join(pairs)}
 
 
+_UNWATCHED = Watcher()
+
+
+class _Hop(NamedTuple):
+    """One request of a chain of redirects."""
+
+    host: Host
+    ticket: Ticket
+    url: URL
+    headers: Mapping[str, str]
+    guarded: bool
+    known: Response | None
+
+
 class Client:
     """One source's requests, over the runtime's connections."""
 
@@ -69,8 +88,18 @@ class Client:
         defaults = rules.DEFAULT_HEADERS.items()
         self._headers = {k: v for k, v in defaults if k.lower() not in theirs} | {**request.headers}
 
-    async def fetch(self, location: str, body: Body, known: Response | None = None) -> Response:
-        """Fill `body`; or return `known` itself, if the server says that it still holds."""
+    async def fetch(
+        self,
+        location: str,
+        body: Body,
+        known: Response | None = None,
+        refusals: int = 0,
+        watcher: Watcher = _UNWATCHED,
+    ) -> Response:
+        """Fill `body`; or return `known` itself, if the server says that it still holds.
+
+        `refusals` is how often this fetch has been told to wait.
+        """
         request, now = self._request, asyncio.get_running_loop().time
         url = _parse(location)
         headers: Mapping[str, str] = self._headers
@@ -78,13 +107,15 @@ class Client:
         guarded, time_left = not request.allow_private, request.timeout
         for _ in range(rules.MAX_REDIRECTS + 1):
             asking = known if known and known.url == without_credentials(str(url)) else None
-            host = await self._hosts.enter(url, self._owner)
-            started = now()
+            charges = () if watcher is _UNWATCHED else await watcher.before(str(url), guarded)
+            host, ticket = await self._hosts.enter(url, self._owner, refusals, charges)
+            hop, started = (
+                _Hop(host, ticket, url, cookies.added_to(headers, url), guarded, asking),
+                now(),
+            )
             try:
                 async with asyncio.timeout(time_left):
-                    answer = await self._hop(
-                        host, url, cookies.added_to(headers, url), guarded, body, asking
-                    )
+                    answer = await self._send(hop, body, watcher)
             except PrivateAddressError as error:
                 raise self._refusal(url, str(error)) from None
             except (aiohttp.ClientError, OSError, UnicodeError) as error:
@@ -102,17 +133,10 @@ class Client:
             elif url.user and not target.user:
                 target = target.with_user(url.user).with_password(url.password)
             url = target
-        raise InputError(f"more than {rules.MAX_REDIRECTS} redirects")
+        raise rules.RefusedError(f"more than {rules.MAX_REDIRECTS} redirects")
 
-    async def _hop(
-        self,
-        host: Host,
-        url: URL,
-        headers: Mapping[str, str],
-        guarded: bool,
-        body: Body,
-        known: Response | None,
-    ) -> Response | _Redirect:
+    async def _send(self, hop: _Hop, body: Body, watcher: Watcher) -> Response | _Redirect:
+        host, ticket, url, headers, guarded, known = hop
         proxy = None
         if self._proxies:
             proxy = rules.proxy_for(url.scheme, url.host or "", url.port, self._proxies)
@@ -129,23 +153,26 @@ class Client:
             raise InputError(f"cannot send this request: {redact(str(error))}") from None
         async with reply:
             status, said = reply.status, reply.headers
+            if not statuses.is_transient(status):
+                host.throttle.serve(ticket)
             if status == 304 and known:
+                watcher.answered(known.content_type, host.reached_public)
                 return known
             if status in rules.REDIRECTS and "Location" in said:
                 return _Redirect(_parse(said["Location"], url), reply.cookies)
             if status == 206 and not self._asks_for_a_range:
                 raise InputError("HTTP 206: the server sent only part of it, unasked")
             if not 200 <= status < 300:
-                failure = rules.status_error(status, reply.reason)
-                if isinstance(failure, TransientError) and "Retry-After" in said:
-                    pause = rules.retry_after(said["Retry-After"])
-                    until = asyncio.get_running_loop().time() + pause
-                    host.paused_until = max(host.paused_until, until)
-                raise failure
+                raise _failure(reply, hop)
+            watcher.answered(said.get("Content-Type", ""), host.reached_public)
             if (reply.content_length or 0) > self._request.max_bytes:
-                raise rules.too_large(self._request.max_bytes)
-            while data := await reply.content.readany():
+                raise too_large(self._request.max_bytes)
+            data = await reply.content.readany()
+            if "Content-Encoding" not in said:
+                watcher.begins(data)
+            while data:
                 await body.write(data)
+                data = await reply.content.readany()
             if isinstance(reply, Reply) and reply.was_cut:
                 raise TransientError("the response was cut short")
         if "Content-Encoding" in said:
@@ -166,6 +193,18 @@ class Client:
         )
 
 
+def _failure(reply: aiohttp.ClientResponse, hop: _Hop) -> Exception:
+    """The error for a status that is no success. If the host wants fewer requests, it gets them."""
+    failure, throttle = rules.status_error(reply.status, reply.reason), hop.host.throttle
+    if isinstance(failure, rules.UnavailableError):
+        failure.wait = statuses.retry_after(reply.headers.get("Retry-After"))
+        throttle.pause(failure.wait)
+        if statuses.means_slow_down(reply.status):
+            throttle.refuse(hop.ticket)
+            failure.served = throttle.served
+    return failure
+
+
 def _parse(text: str, base: URL | None = None) -> URL:
     """The URL with its escapes as given. yarl would requote it, and so spoil a signed URL."""
     with suppress(ValueError):
@@ -173,10 +212,12 @@ def _parse(text: str, base: URL | None = None) -> URL:
             origin, path, query = match.groups()
             if "/./" in path + "/" or "/../" in path + "/":
                 path = urljoin("http://host/", "." + path).removeprefix("http://host")
-            url = URL(_origin(origin) + rules.escaped(path + query), encoded=True)
+            url = URL(_origin(origin) + escaped(path + query), encoded=True)
             if url.raw_host and url.port is not None:
                 return url
-    raise InputError(f"redirects to {redact(text)!r}, not a web address" if base else "invalid URL")
+    if base:
+        raise rules.RefusedError(f"redirects to {redact(text)!r}, not a web address")
+    raise InputError("invalid URL")
 
 
 @functools.lru_cache(256)

@@ -1,17 +1,20 @@
-"""Connections, host by host: the limit, the pause that a host asked for, and the address guard."""
+"""Connections, host by host: its limits, the pace that it accepts, and the address guard."""
 
 from __future__ import annotations
 
 import asyncio
 import resource
 import socket
-from collections.abc import Hashable
+import time
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from amr.common.limits import FairSemaphore
+from amr.common.pace import Ticket
+from amr.common.throttle import Charge, Rate, Throttle
 from amr.errors import InputError
 from amr.storage.http.addresses import is_public
 
@@ -45,9 +48,11 @@ def connection_budget() -> int:
 class Host:
     """One origin. It has its own sessions, so that its idle connections can be closed alone."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, rate: float | None) -> None:
         self.gate = FairSemaphore(limit)
-        self.paused_until = 0.0
+        self.throttle = Throttle()
+        self.charges: list[Charge] = [(Rate(rate), 1)] if rate else []
+        self.last_sent = 0.0
         self.users = 0
         self.connections = 0
         """At the most; some may have closed since."""
@@ -89,24 +94,26 @@ class Host:
 class Hosts:
     """The origins that a runtime's jobs are talking to."""
 
-    def __init__(self, per_host: int) -> None:
-        self._per_host = per_host
+    def __init__(self, per_host: int, rate: float | None) -> None:
+        self._per_host, self._rate = per_host, rate
         self._budget = connection_budget()
         self._overall = FairSemaphore(self._budget)
         self._hosts: dict[tuple[Any, ...], Host] = {}
         self._connections = 0
         self._closing: set[asyncio.Task[None]] = set()
 
-    async def enter(self, url: URL, owner: Hashable) -> Host:
+    async def enter(
+        self, url: URL, owner: Hashable, refusals: int, charges: Sequence[Charge]
+    ) -> tuple[Host, Ticket]:
         """Wait for a turn at the URL's host. Call `leave` afterwards."""
         origin = url.scheme, url.raw_host, url.port
         known = self._hosts.pop(origin, None)  # and put back last, as the most recently used
-        host = self._hosts[origin] = known or Host(self._per_host)
+        host = self._hosts[origin] = known or Host(self._per_host, self._rate)
         host.users += 1
         try:
             await host.gate.acquire(owner)
             try:
-                await self._wait_out_pause(host, owner)
+                ticket = await self._wait_for_pace(host, owner, refusals, [*host.charges, *charges])
             except BaseException:
                 host.gate.release(owner)
                 raise
@@ -117,7 +124,7 @@ class Hosts:
             host.connections += 1
             self._connections += 1
             self._close_least_recent()
-        return host
+        return host, ticket
 
     def leave(self, host: Host, owner: Hashable) -> None:
         host.users -= 1
@@ -128,20 +135,26 @@ class Hosts:
         hosts, self._hosts = self._hosts, {}
         await asyncio.gather(*self._closing, *(host.close() for host in hosts.values()))
 
-    async def _wait_out_pause(self, host: Host, owner: Hashable) -> None:
-        now = asyncio.get_running_loop().time
+    async def _wait_for_pace(
+        self, host: Host, owner: Hashable, refusals: int, charges: Sequence[Charge]
+    ) -> Ticket:
         while True:
+            ticket = await host.throttle.enter(owner, refusals, charges)
+            must_wait = self._overall.free <= 0
             await self._overall.acquire(owner)
-            if not host.paused_until or host.paused_until <= now():
-                return
-            self._overall.release(owner)
-            await asyncio.sleep(host.paused_until - now() + 0.002)
+            if not (must_wait and host.throttle.is_paused):
+                host.last_sent = time.monotonic()
+                return ticket
+            self._overall.release(owner)  # the host asked for a pause meanwhile
+
+    def _may_forget(self, host: Host) -> bool:
+        is_rested = not self._rate or host.last_sent + 1 / self._rate < time.monotonic()
+        return not host.users and host.throttle.wait <= 0 and is_rested
 
     def _close_least_recent(self) -> None:
         loop = asyncio.get_running_loop()
         while self._connections > self._budget:
-            hosts = self._hosts.items()
-            idle = next((o for o, h in hosts if not h.users and h.paused_until < loop.time()), None)
+            idle = next((o for o, host in self._hosts.items() if self._may_forget(host)), None)
             if idle is None:
                 return
             host = self._hosts.pop(idle)

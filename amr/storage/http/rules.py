@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
 from amr._version import __version__
-from amr.common.checks import show_size
+from amr.common.statuses import is_transient
 from amr.errors import InputError, TransientError
 
 TIMEOUT = 30.0
 MAX_REDIRECTS = 10
-MAX_RETRY_AFTER = 60.0
 REDIRECTS = (301, 302, 303, 307, 308)
 DEFAULT_HEADERS = {
     "User-Agent": f"amr/{__version__} (MapReduce for Python; aiohttp)",
     "Accept-Encoding": "gzip, deflate, br, zstd",
 }
-_NEEDS_ESCAPING = re.compile(r"[^A-Za-z0-9._~!$&'()*+,;=:@/?%-]|%(?![0-9A-Fa-f]{2})")
 _ORIGIN = re.compile(r"(?i)\s*https?://[^/?#]+")
 
 
@@ -59,19 +56,16 @@ class RefusedError(StatusError, InputError):
 class UnavailableError(StatusError, TransientError):
     """A status that another attempt may not get: 408, 429 or 5xx."""
 
+    served: int | None = None
+    """If it means "slow down": how many requests the host had served by then."""
+    wait = 0.0
+    """The seconds of its Retry-After."""
+
 
 def origin_of(url: str) -> str | None:
     """A URL's scheme, host and port, or None unless it is an http(s) URL."""
     match = _ORIGIN.match(url)
     return match[0].lower() if match else None
-
-
-def escaped(target: str) -> str:
-    """A path and query as they are sent. Valid escapes stay, since a signature may cover them."""
-    return _NEEDS_ESCAPING.sub(
-        lambda match: "".join(f"%{b:02X}" for b in match[0].encode(errors="surrogateescape")),
-        target,
-    )
 
 
 def proxy_for(scheme: str, host: str, port: int | None, proxies: Mapping[str, str]) -> str | None:
@@ -107,28 +101,5 @@ def check_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def status_error(status: int, reason: str | None) -> StatusError:
-    kind = UnavailableError if status in (408, 429) or status >= 500 else RefusedError
+    kind = UnavailableError if is_transient(status) else RefusedError
     return kind(f"HTTP {status} {(reason or '')[:80]}".rstrip(), status)
-
-
-def retry_after(header: str | None, now: float | None = None) -> float:
-    """Seconds to leave a host alone, from a number or a date."""
-    from email.utils import mktime_tz, parsedate_tz
-
-    text = (header or "").strip()
-    try:
-        if re.fullmatch(r"\d+(\.\d+)?", text, re.ASCII):
-            seconds = float(text)
-        elif date := parsedate_tz(text):
-            seconds = mktime_tz((*date[:9], date[9] or 0)) - (time.time() if now is None else now)
-        else:
-            return 0.0
-    except (ValueError, OverflowError):
-        return 0.0
-    return max(0.0, min(seconds, MAX_RETRY_AFTER))
-
-
-def too_large(max_bytes: int) -> InputError:
-    return InputError(
-        f"larger than {show_size(max_bytes)}; raise max_bytes (--max-bytes) to read it"
-    )

@@ -68,6 +68,37 @@ def turbohtml_script(path):
     tuned_script(path, count=count_with_turbohtml)
 
 
+def count_main_text(pages):
+    import trafilatura
+
+    texts = (trafilatura.extract(page, fast=True, include_comments=False) or "" for page in pages)
+    return Counter(WORD.findall(" ".join(texts).lower()))
+
+
+def trafilatura_script(path):
+    tuned_script(path, count=count_main_text)
+
+
+def count_with_resiliparse(pages):
+    from resiliparse.extract.html2text import extract_plain_text
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+    texts = (extract_plain_text(bytes_to_str(page, detect_encoding(page))) for page in pages)
+    return Counter(WORD.findall(" ".join(texts).lower()))
+
+
+def warc_script(path):
+    import itertools
+    import multiprocessing
+
+    from fastwarc.warc import ArchiveIterator, WarcRecordType
+
+    with multiprocessing.Pool(CORES) as pool, open(path, "rb") as file:
+        pages = (r.reader.read() for r in ArchiveIterator(file, WarcRecordType.response))
+        batches = iter(lambda: list(itertools.islice(pages, 50)), [])
+        show(add_up(pool.imap_unordered(count_with_resiliparse, batches)).most_common())
+
+
 def tuned_script(path, connections=20, count=count_pages):
     import multiprocessing
 
@@ -123,17 +154,25 @@ def dask_pages(path, cluster=None):
     )
 
 
-def scrapy_pages(path):
+def scrapy_site(start):
+    from scrapy.linkextractors import LinkExtractor
+
+    scrapy_pages(None, [start], LinkExtractor(allow=re.escape(start.rpartition("/")[0] + "/")))
+
+
+def scrapy_pages(path, starts=None, links=None):
     import scrapy.crawler
 
     counts = Counter()
 
     class Words(scrapy.Spider):
         name = "words"
-        start_urls = read_urls(path)
+        start_urls = starts or read_urls(path)
 
         def parse(self, response):
             counts.update(count_pages([response.body]))
+            for link in links.extract_links(response) if links else ():
+                yield scrapy.Request(link.url.partition("#")[0])
 
     settings = {"LOG_ENABLED": False, "COOKIES_ENABLED": False, "TELNETCONSOLE_ENABLED": False}
     settings |= {
