@@ -30,6 +30,7 @@ def head_start(words: Sequence[str]) -> Iterator[Supervisor | None]:
     lists = [path for flag, path in pairwise(arguments) if flag in ("-i", "--inputs-from")]
     has_many = any(_looks_large(path, 4 * KIB) for path in lists)
     has_many = has_many or "--crawl" in arguments
+    has_many = has_many or any(".warc" in name and _looks_large(name) for name in arguments)
     wanted = command == "streaming" or has_many or any(map(_looks_large, arguments))
     decided = any(word.startswith(("--workers", "--cluster", "--help")) for word in arguments)
     if command not in _PRELOAD or decided or not wanted:

@@ -11,6 +11,7 @@ from amr.common.retry import backoff
 _CUT = 0.8
 _CUT_EVERY = 0.5
 _FIRST_RATE, _LEAST_RATE, _NO_LIMIT = 10.0, 0.2, 50_000.0
+_OFTEN_REFUSED = 6
 _RUN = 3  # refusals in a row, which show that the service is closed for now
 _RECENT, _OFTEN, _MOSTLY = 50, 0.08, 0.7  # a number of calls, and shares of those
 _LONGEST_PAUSE = 5  # as a number of backoffs: 1.6 s
@@ -98,6 +99,8 @@ class Pace:
         """The service has refused a call."""
         number = ticket.number
         self._time_to_refuse = max(now - ticket.sent_at, self._time_to_refuse / 2)
+        if ticket.refusals > _OFTEN_REFUSED and self.served:
+            return  # the service has something against this very call
         if self._pauses and number >= self._probe:
             self._close(now)
         elif not self._is_about_the_call(ticket):

@@ -17,7 +17,7 @@ _INLINE = (
     "small,strike,sub,sup,time,tt,u,var,wbr"
 )
 _ENDS_ONLY_A_WORD = "a,br"
-_LINKS = "//a/@href | //area/@href | //frame/@src"
+_ALL_LINKS = "//a/@href | //area/@href | //frame/@src"
 _SELF_CLOSED = re.compile(
     r"""<(?!(?i:br)[\s/])([a-zA-Z][^\s/<>]*+)(?:[^"'/<>]++|"[^"<]*+"|'[^'<]*+'|/(?!>))*+/>"""
 )
@@ -94,10 +94,15 @@ def _title(root: Element) -> str:
 def _links(document: Document, url: str) -> tuple[str, ...]:
     from amr.formats.links import resolve_all
 
-    base = document.base_url(url)
-    references = cast("list[str]", document.xpath(_LINKS))
-    if refresh := document.meta_refresh(base):
-        references.insert(0, refresh[1] if refresh[1] != base else "")
+    rare = {
+        element.tag
+        for element in document.iter_elements(("base", "area", "frame", "meta"))
+        if element.tag != "meta" or (element.attr("http-equiv") or "").lower() == "refresh"
+    }
+    base = document.base_url(url) if "base" in rare else url
+    references = cast("list[str]", document.xpath(_ALL_LINKS if rare else "//a/@href"))
+    if "meta" in rare and (refresh := document.meta_refresh(base)) and refresh[1] != base:
+        references.insert(0, refresh[1])
     return resolve_all(base, references, is_own=base == url)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
 from urllib.parse import urljoin
 
 from amr.common.escaping import escaped
@@ -14,21 +13,51 @@ _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[^\s:\[\]%<>^|]+)(?::0*(\d{0,5}))?")
 _DOTS = re.compile(r"(?i)/(?:\.|%2e)(\.|%2e)?(?=/|$)")
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _BLANKS = "".join(map(chr, range(33)))
-_LONGEST = 8192
+_FRAGMENT = re.compile(r"#[^\0]*")
+_PLAIN = re.compile(r"(/|(?:\.\./)*)((?:[\w~-][\w.~-]{0,200}/?){1,50}+)", re.ASCII)
+_LONGEST, _KEPT = 8192, 1000
 
 
-def resolve_all(base: str, references: Iterable[str], is_own: bool) -> tuple[str, ...]:
+def resolve_all(base: str, references: list[str], is_own: bool) -> tuple[str, ...]:
     """A page's links, without fragments. If the base `is_own` URL, those to itself are left out."""
-    folder = base.partition("?")[0]
-    folder = folder[: folder.rfind("/") + 1]
-    links = []
-    for reference in references:
-        reference = reference.partition("#")[0].strip(_BLANKS)
-        if not reference or reference[0] == "?":
-            links.append(resolve(base, reference) if reference or not is_own else "")
-        elif len(reference) < _LONGEST:
-            links.append(_resolve_again(folder, reference))  # the pages of a folder share many
-    return tuple(filter(None, links))
+    joined = _FRAGMENT.sub("", "\0".join(references))  # the parser leaves no NUL in an attribute
+    in_folder = _links_from(base.partition("?")[0].rpartition("/")[0] + "/")
+    if is_own and "?" not in joined:
+        return tuple(filter(None, map(in_folder.__getitem__, joined.split("\0"))))
+
+    def link(reference: str) -> str:
+        start = reference.lstrip(_BLANKS)[:1]
+        return (
+            resolve(base, reference)
+            if start == "?" or not (start or is_own)
+            else in_folder[reference]
+        )
+
+    return tuple(filter(None, map(link, joined.split("\0") if references else ())))
+
+
+class _Links(dict[str, str]):
+    """Where references lead from one folder, whose pages have many in common."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._steps = canonical(folder).split("/")[:-1]
+
+    def __missing__(self, reference: str) -> str:
+        if plain := _PLAIN.fullmatch(reference):  # as most are, and ten times as quick
+            kept = max(len(self._steps) - len(plain[1]) // 3, 3) if plain[1] != "/" else 3
+            url = "/".join([*self._steps[:kept], plain[2]]) if self._steps else ""
+        elif not reference.strip(_BLANKS) or len(reference) > _LONGEST:
+            return ""
+        else:
+            is_absolute = reference.startswith(("http://", "https://"))
+            url = _resolve_again("" if is_absolute else self._folder, reference)
+        if len(self) < _KEPT:
+            self[reference] = url
+        return url
+
+
+_links_from = functools.lru_cache(32)(_Links)
 
 
 def resolve(base: str, reference: str) -> str:
@@ -41,7 +70,7 @@ def resolve(base: str, reference: str) -> str:
     return "" if url.startswith("file:") and not base.startswith("file:") else url
 
 
-_resolve_again = functools.lru_cache(16384)(resolve)
+_resolve_again = functools.lru_cache(4096)(resolve)
 
 
 def canonical(url: str) -> str:

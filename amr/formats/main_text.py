@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from turbohtml import Element, Node
 
-_NEVER = "head,svg,select,button,textarea,label,dialog,video,audio,object,canvas"
+_NEVER = "head svg select button textarea label dialog video audio object canvas".split()  # noqa: SIM905
 _FURNITURE_TAGS = frozenset({"nav", "footer", "aside", "menu", "figcaption", "form", "address"})
 _FURNITURE_ROLES = frozenset(
     [
@@ -40,11 +41,29 @@ _FURNITURE_NAME = re.compile(
 _DESCRIBES_CONTENT = re.compile(r"(?:tag|category|has|with|no|is|topic|type|author)-")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SECTION = re.compile(r"sect(?:ion|\d)|chapter|refentry|refsect")
-_MAY_LIST_LINKS = frozenset(
-    ["div", "ul", "ol", "dl", "section", "header", "table", "li", "p", "h2", "h3", "h4"]
-)
+_MAY_LIST_LINKS = "div,ul,ol,dl,section,header,table,li,p,h2,h3,h4"
+_BOXES = [
+    *_FURNITURE_TAGS,
+    *[
+        "div",
+        "section",
+        "article",
+        "header",
+        "ul",
+        "ol",
+        "dl",
+        "table",
+        "td",
+        "figure",
+        "p",
+        "h2",
+        "h3",
+        "h4",
+        "h5",
+    ],
+]
 _WHOLE = frozenset(["p", "ul", "ol", "dl", "pre", "blockquote", "table"])
-_HAS_TEXT = "descendant::text()[string-length(normalize-space()) > 10]/.."
+_HAS_TEXT = "descendant::*[not(self::a)][text()[string-length() > 20][normalize-space()]]"
 _LABEL = 40  # characters: an element with less text of its own holds no prose
 _FEW_LINES = 500
 _MOST, _NEARLY_ALL, _MAINLY_LINKS = 0.5, 0.8, 0.6
@@ -54,11 +73,14 @@ Weights = dict["Node", int]
 
 def keep_main_content(root: Element) -> None:
     """Empty all else in a tree that has no inline tags. One with no main content stays whole."""
-    elements, own = list(root.iter_elements()), _own_prose(root)
+    own = _own_prose(root)
+    elements = _with_ancestors(own)
     prose = _summed(own, elements)
     most = max(_MOST * prose.get(root, 0), _FEW_LINES)
-    furniture = {e for e in elements if _is_furniture(e) and prose.get(e, 0) <= most}
-    furniture.update(root.select(_NEVER))
+    furniture = {
+        e for e in root.iter_elements(_BOXES) if _is_furniture(e) and prose.get(e, 0) <= most
+    }
+    furniture.update(root.iter_elements(_NEVER))
     prose = _summed(own, [element for element in elements if element not in furniture])
     if root not in prose:
         return
@@ -77,17 +99,27 @@ def _own_prose(root: Element) -> Weights:
     from turbohtml import Text
 
     weights: Weights = {}
-    linked = set(root.select("a, a *"))
     for element in cast("list[Element]", root.xpath(_HAS_TEXT)):
-        if element not in linked:
-            text = " ".join([node.data for node in element if type(node) is Text])
-            if (weight := len(" ".join(text.split())) - _LABEL) > 0:
-                weights[element] = weight
+        text = " ".join([node.data for node in element if type(node) is Text])
+        if (weight := len(" ".join(text.split())) - _LABEL) > 0 and not element.closest("a[href]"):
+            weights[element] = weight
     return weights
 
 
-def _summed(own: Weights, elements: list[Element]) -> Weights:
-    """For each of these elements, which are in page order, the weight of all that is in it."""
+def _with_ancestors(some: Iterable[Node]) -> list[Node]:
+    """These nodes and all that hold them, each after its parent."""
+    found: dict[Node, None] = {}
+    for node in some:
+        chain, above = [], cast("Node | None", node)
+        while above and above not in found:
+            chain.append(above)
+            above = above.parent
+        found.update(dict.fromkeys(reversed(chain)))
+    return list(found)
+
+
+def _summed(own: Weights, elements: list[Node]) -> Weights:
+    """For each of these elements, which follow their parents, the weight of all that is in it."""
     totals = own.copy()
     for element in reversed(elements):
         if element in totals and (parent := element.parent):
@@ -149,12 +181,10 @@ def _keep_from_headline(root: Element, main: Element) -> None:
 
 
 def _drop_lists_of_links(root: Element, prose: Weights) -> None:
-    elements = list(root.iter_elements())
-    linked = _summed({link: len(link.text.strip()) for link in root.select("a[href]")}, elements)
-    for element in elements:
-        if (
-            prose.get(element, 0) < min(linked.get(element, 0), prose[root] / 2)
-            and element.tag in _MAY_LIST_LINKS
-            and linked[element] > _MAINLY_LINKS * len(" ".join(element.text.split()))
-        ):
+    links: Weights = {link: len(link.text.strip()) for link in root.select("a[href]")}
+    linked = _summed(links, _with_ancestors(links))
+    for element in root.select(_MAY_LIST_LINKS):
+        if prose.get(element, 0) < min(linked.get(element, 0), prose[root] / 2) and linked[
+            element
+        ] > _MAINLY_LINKS * len(" ".join(element.text.split())):
             element.clear()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 from math import floor
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol, SupportsIndex
 
 from amr.common.checks import KIB, MIB
 from amr.engine.task.chunks import Chunk
@@ -51,9 +51,16 @@ class Text(NamedTuple):
     """Only for a reader that `reads_again`."""
     reading: Reading = Reading()
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return _text, (InMemory(self.data), *self[1:])  # which is sent without a copy
+
     def cut(self, start: int, stop: int) -> Text:
         line = self.first_line() + self.layout.count(self.data[:start])
         return self._replace(data=self.data[start:stop], first_line=line.__int__)
+
+
+def _text(blob: InMemory, *rest: Any) -> Text:
+    return Text(blob.data, *rest)
 
 
 class Range(NamedTuple):

@@ -82,14 +82,16 @@ def web(bench):
 
 
 def crawl(bench):
-    with corpora.served(bench.folder, site := corpora.site()) as origin:
-        urls = corpora.url_list(bench.folder, origin, 1, sorted(site.rglob("*.html")), site)
+    """Links to the pages' sources, which the site lacks, are not followed."""
+    files = sorted((site := corpora.linked_site()).rglob("*.html"))
+    with corpora.served(bench.folder, site) as origin:
+        start, urls = f"{origin}/start.html", corpora.url_list(bench.folder, origin, 1, files, site)
         rivals = {
-            "amr": [*AMR, "wordcount", "-q", "--crawl", f"{origin}/start.html"],
+            "amr": [*AMR, "wordcount", "-q", "--crawl", start, "--exclude", "*.txt"],
+            "Scrapy": [*WORDS, "scrapy_site", start],
             "amr, from a list": [*AMR, "wordcount", "-i", urls],
-            "Scrapy": [*WORDS, "scrapy_site", f"{origin}/start.html"],
         }
-        bench.race("a crawl of 10,000 linked pages", rivals, page_counts())
+        bench.race(f"a crawl of {len(files):,} linked pages", rivals, same)
 
 
 def pages(bench):

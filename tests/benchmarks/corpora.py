@@ -199,15 +199,17 @@ def url_list(folder, origin, copies=1, files=None, root=None):
 
 
 @cached
-def site(path):
-    """`pages` as one site. Each keeps its links and is made unique, and hubs lead to them all."""
-    seen, names = Counter(), []
-    for page in pages():
-        seen[page] += 1
-        names.append(name := Path(str(seen[page])) / page.relative_to(docs()))
-        (path / name).parent.mkdir(parents=True, exist_ok=True)
-        (path / name).write_bytes(page.read_bytes() + f"<!-- {len(names)} -->".encode())
-    hubs = {f"hub{n}.html": names[n::20] for n in range(20)}
+def linked_site(path):
+    """The manuals, two of them twice, as one site. Each page keeps its links, and is unique."""
+    names = []
+    for copy, pattern in enumerate(["*.html", "python*/**/*.html", "postgresql*/**/*.html"]):
+        for page in sorted(set(real_files(pattern))):
+            names.append(name := Path(str(copy)) / page.relative_to(docs()))
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(page.read_bytes() + f"<!-- {len(names)} -->".encode())
+    hubs = {
+        f"hub{n}.html": names[n * len(names) // 20 : (n + 1) * len(names) // 20] for n in range(20)
+    }
     for hub, linked in {**hubs, "start.html": hubs}.items():
         (path / hub).write_text("".join(f'<a href="{quote(str(name))}"></a>' for name in linked))
 

@@ -3,9 +3,11 @@ import os
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import amr
-from amr.formats.links import resolve
+from amr.formats.links import resolve, resolve_all
 from tests.support.documents import pdf
 from tests.support.server import endless, html, reply
 
@@ -239,3 +241,11 @@ async def test_a_page_that_kills_its_worker_does_not_hang_the_crawl(server, runt
 )
 def test_links_are_resolved_as_a_browser_does(reference, url):
     assert resolve("http://h/a/b?p=1", reference) == url
+
+
+@given(
+    st.lists(st.text("ab./?# ", max_size=9)), st.sampled_from(["http://h/", "http://h/x/y/z?q/"])
+)
+def test_the_quick_way_to_resolve_links_agrees(references, base):
+    expected = (resolve(base, r) for r in references if r.partition("#")[0].strip())
+    assert resolve_all(base, references, is_own=True) == tuple(filter(None, expected))

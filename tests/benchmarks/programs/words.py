@@ -155,9 +155,30 @@ def dask_pages(path, cluster=None):
 
 
 def scrapy_site(start):
-    from scrapy.linkextractors import LinkExtractor
+    """Scrapy's own LinkExtractor takes several times as long as this."""
+    from urllib.parse import urljoin
 
-    scrapy_pages(None, [start], LinkExtractor(allow=re.escape(start.rpartition("/")[0] + "/")))
+    from selectolax.lexbor import LexborHTMLParser
+
+    origin, seen, resolved = start.rpartition("/")[0], {start}, set()
+
+    def new_links(response):
+        folder = response.url.rpartition("/")[0]
+        for link in LexborHTMLParser(response.body).css("a[href]"):
+            if (href := (link.attrs["href"] or "").partition("#")[0]) and (
+                folder,
+                href,
+            ) not in resolved:
+                resolved.add((folder, href))
+                if (
+                    (url := urljoin(response.url, href)).startswith(origin)
+                    and url not in seen
+                    and url[-4:] != ".txt"
+                ):
+                    seen.add(url)
+                    yield url
+
+    scrapy_pages(None, [start], new_links)
 
 
 def scrapy_pages(path, starts=None, links=None):
@@ -171,8 +192,7 @@ def scrapy_pages(path, starts=None, links=None):
 
         def parse(self, response):
             counts.update(count_pages([response.body]))
-            for link in links.extract_links(response) if links else ():
-                yield scrapy.Request(link.url.partition("#")[0])
+            yield from map(scrapy.Request, links(response) if links else ())
 
     settings = {"LOG_ENABLED": False, "COOKIES_ENABLED": False, "TELNETCONSOLE_ENABLED": False}
     settings |= {
