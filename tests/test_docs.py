@@ -8,6 +8,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from tests.support.helpers import ROOT, output_of, script
+from tests.support.server import html
 
 
 def blocks(page):
@@ -34,10 +35,12 @@ def test_ci_runs_the_readmes_test_command():
     assert command in (ROOT / ".ci/run").read_text()
 
 
-@pytest.mark.parametrize("page", ["guide", "index", "streaming", "checkpoints"])
-async def test_a_page_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("page", ["guide", "index", "streaming", "checkpoints", "crawling"])
+async def test_a_page_prints_what_it_says(page, tmp_path, monkeypatch, capsys, server):
     monkeypatch.chdir(ROOT)
     names = {"__name__": "__main__", "amr": __import__("amr"), "path": tmp_path / "new"}
+    server.page("/a", html("the tea"))
+    names["url"] = server.page("/", html("tea and cake", "a", "gone", "drafts/a"))
     for block in blocks(f"docs/{page}.md"):
         await run(block, names)
         assert capsys.readouterr().out == promised(block) != ""

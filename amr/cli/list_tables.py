@@ -57,7 +57,8 @@ def _separator_in(text: str, path: str) -> str | None:
     is_named_a_table = bool(re.search(r"(?i)\.[ct]sv(?:\.\w+)?$", path))
     for separator in "\t;,|":
         rows = list(islice(_rows(text[:1_000_000], separator), _SAMPLE))
-        if len(wide := list(filter(_is_wide, rows))) <= len(rows) / 2:
+        wide = list(filter(_is_wide, rows))
+        if not wide or sum(len(row) > 1 for row in rows) <= len(rows) / 2:
             continue
         has_header = not any("://" in cell for cell in wide[0])
         if (has_header or is_named_a_table) and len(set(map(len, wide[1:]))) <= 1 + has_header:

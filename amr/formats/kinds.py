@@ -38,7 +38,7 @@ _START = re.compile(
     rb"(?is)(?P<pdf>%PDF-)|(?P<warc>WARC/\d)|PK\x03\x04(?:.{26}(?P<epub>mimetypeapplication/epub)"
     rb"|(?=.*\[Content_Types\]).*?(?P<docx>word/))"
     rb"|(?:\xef\xbb\xbf|\s)*+(?:(?:<\?xml[^>]*+>\s*+|<!--(?>.*?-->)\s*+)*+"
-    rb"(?P<html><(?:!doctype\s+html|html|head|body)[\s>])"
+    rb"(?P<html><(?:!doctype\s+html|html|head|body|meta|script|style)[\s>])"
     rb"|(?P<xml><\?xml\s|<(?:rss|feed)\s+(?:version|xmlns))"
     rb'|(?P<json>(?:\[\s*+)?\{\s*+"[^"\n]*+"\s*+:))'
 )

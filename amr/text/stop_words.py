@@ -13,6 +13,42 @@ _NAMES = (
     "hu:Hungarian it:Italian ja:Japanese nl:Dutch no:Norwegian pt:Portuguese ru:Russian sv:Swedish "
     "tr:Turkish zh:Chinese"
 )
+# The published list is of morphemes. ICU's dictionary cuts the same endings into other pieces.
+_JAPANESE_ENDINGS = [
+    *map(chr, range(ord("ぁ"), ord("ゖ") + 1)),
+    *[
+        "てい",
+        "した",
+        "して",
+        "しま",
+        "しな",
+        "しない",
+        "すると",
+        "したら",
+        "せん",
+        "って",
+        "った",
+        "んで",
+        "ました",
+        "ありま",
+        "ですが",
+        "だけ",
+        "くだ",
+        "さい",
+        "まれ",
+        "われ",
+        "われる",
+        "させる",
+        "しょう",
+        "ばい",
+        "ことに",
+        "これらの",
+        "にし",
+        "たら",
+        "かも",
+        "いるか",
+    ],
+]
 LANGUAGES = dict(entry.split(":") for entry in _NAMES.split())
 
 
@@ -48,4 +84,5 @@ def _checked_code(language: object) -> str:
 
 @functools.cache
 def _listed(code: str) -> frozenset[str]:
-    return frozenset((_FOLDER / f"{code}.txt").read_text("utf-8").split())
+    words = (_FOLDER / f"{code}.txt").read_text("utf-8").split()
+    return frozenset(words + _JAPANESE_ENDINGS if code == "ja" else words)

@@ -100,6 +100,7 @@ def test_ctrl_c_still_writes_the_report(server, tmp_path):
     [
         'title,URL\n"Tea, black",http://a/1\nCake,"http://a/2,3"\n',
         "Export of links\n\nAddress;Status;Referrer\nhttp://a/1;200;http://b/\nhttp://a/2,3;200;\n",
+        'title,url\n,http://a/1\n,"http://a/2,3"\n',
         "1\thttp://a/1\n2\thttp://a/2,3\n",
         "url\nhttp://a/1\nhttp://a/2,3\n",
         "http://a/1\nhttp://a/2,3\n",
