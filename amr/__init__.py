@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 from amr._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from amr.common.throttle import Rate as Rate
+    from amr.engine.loop.windows import Window as Window
     from amr.engine.task.counters import increment as increment
     from amr.errors import InputError as InputError
     from amr.errors import JobError as JobError
+    from amr.errors import RetryAfter as RetryAfter
     from amr.flow.flow import Flow as Flow
     from amr.flow.flow import Runnable as Runnable
     from amr.flow.job import Job as Job
@@ -27,12 +30,15 @@ if TYPE_CHECKING:
     from amr.flow.sources import items as items
     from amr.flow.sources import map_reduce as map_reduce
     from amr.flow.sources import urls as urls
+    from amr.flow.statistics import Statistics as Statistics
+    from amr.flow.step_options import StepOptions as StepOptions
     from amr.index.build import build_index as build_index
     from amr.index.search import Hit as Hit
     from amr.index.search import Index as Index
     from amr.readers.document import Document as Document
     from amr.report import Failure as Failure
     from amr.report import Report as Report
+    from amr.report import StepReport as StepReport
     from amr.streaming.job import run_streaming as run_streaming
     from amr.text.stop_words import stopwords as stopwords
     from amr.text.words import WordOptions as WordOptions
@@ -52,13 +58,19 @@ else:
         "JobError": "errors",
         "ListResult": "flow.results",
         "Options": "flow.options",
+        "Rate": "common.throttle",
         "Report": "report",
+        "RetryAfter": "errors",
         "Rows": "flow.job",
         "RunOptions": "flow.options",
         "Runnable": "flow.flow",
         "Runtime": "flow.runtime",
         "RuntimeOptions": "flow.options",
         "Snapshot": "flow.job",
+        "Statistics": "flow.statistics",
+        "StepOptions": "flow.step_options",
+        "StepReport": "report",
+        "Window": "engine.loop.windows",
         "WordOptions": "text.words",
         "build_index": "index.build",
         "crawl": "flow.sources",

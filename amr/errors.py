@@ -38,6 +38,30 @@ class InputError(Exception):
     """
 
 
+class RetryAfter(Exception):
+    """Raise it in a step when a service asks for a pause. The whole step waits, and tries again.
+
+    HTTP clients' errors need no such help: amr reads their status and `Retry-After`.
+
+    >>> refusals = [amr.RetryAfter(0.01)]
+    >>> async def ask(prompt):
+    ...     if refusals:
+    ...         raise refusals.pop()
+    ...     return prompt
+    >>> await amr.items(["hello"]).map(ask)
+    ['hello']
+    """
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.seconds = float(seconds)
+        if not 0 <= self.seconds < float("inf"):
+            raise UsageError(f"RetryAfter takes a number of seconds, not {seconds!r}")
+
+    def __str__(self) -> str:
+        return f"the service asked to wait {self.seconds:g} s"
+
+
 class LineError(InputError):
     """A fault on one line of a document, which makes the rest of the document unreadable."""
 

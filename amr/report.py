@@ -5,8 +5,10 @@ from __future__ import annotations
 import pickle
 import reprlib
 from collections import Counter
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
+
+from amr.redaction import redact_all
 
 MOST_FAILURES = 100_000
 MOST_FAILURE_BYTES = 128 << 20
@@ -35,12 +37,17 @@ class Failure:
     """What the first attempt raised."""
     attempts: int
     """How often it was tried."""
+    record: Any = None
+    """What the failed call was given; of a batch, this one record. None if no call failed."""
+    step: str | None = None
+    """That call's step, as `report.steps` names it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A result can be pickled even if a failure's input or error cannot."""
         name = self.input if _pickles(self.input) else brief(self.input)
         error = self.error if _pickles(self.error) else Exception(describe(self.error))
-        return Failure, (name, self.position, error, self.attempts)
+        record = self.record if _pickles(self.record) else brief(self.record)
+        return Failure, (name, self.position, error, self.attempts, record, self.step)
 
     def __str__(self) -> str:
         if isinstance(self.input, Location):
@@ -50,6 +57,27 @@ class Failure:
         tries = f" (after {self.attempts} attempts)" if self.attempts > 1 else ""
         first, newline, rest = describe(self.error).partition("\n")
         return f"{name}: {first}{tries}{newline}{rest}"
+
+
+@dataclass(slots=True)
+class StepReport:
+    """The calls of one step, in `report.steps`.
+
+    >>> steps = (await amr.items(["1", "two"]).map(int).run(on_error="skip")).report.steps
+    >>> steps["int"].done, steps["int"].failed, steps["int"].retried
+    (1, 1, 3)
+    """
+
+    done: int = 0
+    """Calls that returned in this run."""
+    failed: int = 0
+    retried: int = 0
+    reused: int = 0
+    """Calls whose results came from the checkpoint."""
+    in_flight: int = 0
+    """Calls under way; for a `def`, batches that are in workers."""
+    seconds: float = 0.0
+    """Time in its calls, added up."""
 
 
 @dataclass(slots=True)
@@ -91,6 +119,8 @@ class Report:
     """Inputs with bytes that did not decode, and in how many places. The rest of each counts."""
     skips: dict[str, str] = field(default_factory=dict)
     """The first 100,000 inputs that were passed over, each with the reason."""
+    steps: dict[str, StepReport] = field(default_factory=dict)
+    """Figures for each of your functions, by its name. A second step of that name is `name#2`."""
     _notes: Counter[tuple[str, ...]] = field(default_factory=Counter, repr=False, compare=False)
 
     @property
@@ -112,12 +142,15 @@ class Report:
                 "position": f.position,
                 "error": describe(f.error),
                 "attempts": f.attempts,
+                "step": f.step,
+                "record": _as_plain_data(f.record),
             }
             for f in self.failures
         ]
         pending = ["..." if name is ... else name for name in self.pending]
         derived = {"failures_left_out": self.failures_left_out, "complete": self.complete}
-        return facts | {"failures": failures, "pending": pending} | derived
+        steps = {name: asdict(step) for name, step in self.steps.items()}
+        return facts | {"failures": failures, "pending": pending, "steps": steps} | derived
 
     def copy(self) -> Report:
         """A copy that the running job does not update."""
@@ -129,6 +162,7 @@ class Report:
             undecodable=self.undecodable.copy(),
             counters=self.counters.copy(),
             skips=self.skips.copy(),
+            steps={name: replace(step) for name, step in self.steps.items()},
         )
 
 
@@ -153,7 +187,7 @@ def brief(value: object) -> str:
 def describe(error: BaseException) -> str:
     """One line for a person: our own errors read well without their class name."""
     try:
-        text = str(error)
+        text = redact_all(str(error))
     except Exception:
         text = ""
     if isinstance(error, OSError) and error.strerror:
@@ -161,6 +195,16 @@ def describe(error: BaseException) -> str:
     if text and type(error).__module__.startswith("amr."):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _as_plain_data(record: object) -> object:
+    import json
+
+    try:
+        json.dumps(record)
+    except (TypeError, ValueError, RecursionError):
+        return brief(record)
+    return record
 
 
 def _pickles(value: object) -> bool:

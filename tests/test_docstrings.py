@@ -6,6 +6,7 @@ import contextlib
 import doctest
 import inspect
 import io
+import itertools
 import operator
 from pathlib import Path
 
@@ -30,6 +31,7 @@ def test_the_example(name, tmp_path, monkeypatch, server):
     Path("notes.txt").write_text("The cat sat.\nThe end.\n")
     Path("site.warc").write_bytes(archive(response("https://example.com/", "<p>Hello")))
     names = {"amr": amr, "asyncio": asyncio, "operator": operator, "Path": Path}
+    names["itertools"] = itertools
     names |= {"__name__": "__main__", "url": server.page("/", "Hello, world")}
     examples = doctest.DocTestParser().get_examples(inspect.getdoc(PUBLIC[name]))
     assert examples

@@ -43,7 +43,7 @@ from amr.report import Report
 @options.inputs
 @options.running
 def command(keys: tuple[str, ...], sums: tuple[str, ...], **values: Any) -> int:
-    """Group records by fields, and count them: GROUP BY for JSON Lines, JSON arrays, CSV and TSV.
+    """Group records by fields, and count them: GROUP BY for JSON, JSON Lines, CSV, TSV and Parquet.
 
     A missing field, a null and an empty cell count under the empty key. A list counts once under
     each of its elements.

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,9 @@ def head_start(words: Sequence[str]) -> Iterator[Supervisor | None]:
     try:
         supervisor.acquire_folder()
         pages = ["turbohtml"] * (has_many and command != "count")
+        pages += ["pyarrow.parquet"] * any(
+            name.endswith(".parquet") and find_spec("pyarrow") for name in arguments
+        )
         supervisor.warm(cores, _PRELOAD[command].split() + pages)
         keep_buffers()
         yield supervisor

@@ -15,14 +15,15 @@ import click
 
 from amr._version import __version__
 from amr.cli.head_start import head_start
-from amr.cli.messages import complain, inert
+from amr.cli.messages import complain
 from amr.common.checks import did_you_mean
+from amr.common.terminal import inert
 from amr.errors import InputError, JobError, UsageError
 from amr.report import describe
 
 _COMMANDS = {
     "wordcount": "Count words across URLs, files and whole sites.",
-    "count": "Group and count JSON, CSV or TSV records.",
+    "count": "Group and count JSON, CSV or Parquet records.",
     "index": "Build a positional inverted index.",
     "search": "Search an index.",
     "streaming": "Run a Hadoop Streaming job, without Hadoop.",

@@ -1,13 +1,8 @@
 """Text for people. What came from an input can never act on the terminal."""
 
-import re
 import sys
 
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029]")
-
-
-def inert(text: str, keep: str = "") -> str:
-    return _CONTROLS.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+from amr.common.terminal import inert
 
 
 def say(text: str) -> None:

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 import click
 
 from amr.cli import lists
-from amr.cli.messages import complain, inert
+from amr.cli.messages import complain
 from amr.common import checks
+from amr.common.terminal import inert
 from amr.flow.flow import Flow
 from amr.flow.plan import Plan
 from amr.flow.sources import MAX_PAGES, Documents, crawled, document_options
 from amr.inputs.locations import Locations
 from amr.inputs.urls import not_a_url
-from amr.storage.http.redaction import redact
+from amr.redaction import redact
 from amr.storage.http.rules import origin_of
 from amr.text.words import TOKENIZERS, WordOptions
 
@@ -132,6 +133,7 @@ running = _group(
     number("--retries", "Further attempts at an input that fails (3).", least=0),
     _option("--timeout", metavar="SECONDS", type=float, says="For each attempt at a fetch (30)."),
     _option("--checkpoint", metavar="DIR", says="Resume from here, and redo only what changed."),
+    _option("--prune", is_flag=True, says="Delete what this run does not use from the checkpoint."),
     _option("--cluster", metavar="ADDRESS", says="Run on this Dask scheduler's workers."),
     _option("--report", metavar="FILE", says="Write the job's report here, as JSON."),
     quiet,

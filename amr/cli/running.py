@@ -15,12 +15,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import click
 
-from amr.cli.messages import complain, inert, plural, say
+from amr.cli.messages import complain, plural, say
 from amr.cli.options import Values, given, usage_errors
-from amr.cli.progress import Progress
 from amr.common.aio import run_on_new_loop
+from amr.common.terminal import inert
 from amr.errors import JobError
 from amr.flow.options import RunOptions, policy_from
+from amr.flow.progress import Progress
 from amr.flow.runtime import Runtime, host_of
 from amr.report import Failure, Report
 
@@ -33,7 +34,9 @@ class Session:
 
     def __init__(self, values: Values) -> None:
         self._values = values
-        self.options: RunOptions = given(values, "retries", "timeout", "concurrency", "checkpoint")
+        self.options: RunOptions = given(
+            values, "retries", "timeout", "concurrency", "checkpoint", "prune"
+        )
         self.options["on_error"] = "skip"
         shared = given(values, "workers", "memory", "per_host", "per_host_rate", "cluster")
         with usage_errors():

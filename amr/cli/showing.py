@@ -11,11 +11,11 @@ from typing import Any
 import anyio
 import click
 
-from amr.cli.messages import inert
 from amr.cli.options import FORMATS, Values
 from amr.cli.running import Session
 from amr.cli.table import Table
-from amr.flow.job import Lists
+from amr.common.terminal import inert
+from amr.flow.evaluation import Lists
 from amr.flow.plan import Plan
 from amr.flow.writing import WriteRecords, record_file, suffixes
 from amr.formats import output

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 
-from amr.cli.messages import inert
+from amr.common.terminal import inert
 from amr.formats.output import Chart
 
 

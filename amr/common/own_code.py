@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import sysconfig
+from types import FunctionType
 
 
 def is_installed(path: str) -> bool:
@@ -15,6 +16,11 @@ def is_installed(path: str) -> bool:
 def is_own_class(cls: type) -> bool:
     """Whether the user wrote this class and all of its bases."""
     return cls is not object and all(map(_is_own_module, (c.__module__ for c in cls.__mro__[:-1])))
+
+
+def is_own_function(function: FunctionType) -> bool:
+    """Whether the user wrote this function's code. A decorator may have changed its names."""
+    return _is_own_module(function.__globals__.get("__name__", "__main__"))
 
 
 def _is_own_module(name: str) -> bool:

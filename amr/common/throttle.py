@@ -76,6 +76,12 @@ class Throttle:
         return max(self._paused_until, self._pace.ready_at) - monotonic()
 
     @property
+    def is_idle(self) -> bool:
+        """Whether it holds no call back."""
+        now = monotonic()
+        return self._queue.idle and self._paused_until < now and self._pace.rate(now) == math.inf
+
+    @property
     def is_paused(self) -> bool:
         return self._paused_until > monotonic()
 

@@ -1,4 +1,4 @@
-"""The reader behind `amr count`: JSON or a table in, tallies of counts or sums out."""
+"""The reader behind `amr count`: JSON, Parquet or a table in, tallies of counts or sums out."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from amr.common.packed import Tally
 from amr.counting import field_values
 from amr.counting.amounts import UNIT, amount, column_mark
 from amr.counting.json_columns import json_columns
+from amr.counting.parquet_columns import parquet_columns
 from amr.engine.task.chunks import Chunk, Origin, add_up, column
 from amr.engine.task.order import Span
 from amr.engine.task.parts import Part
@@ -31,7 +32,7 @@ from amr.formats.framing import Layout
 from amr.formats.json_paths import MISSING, not_found
 from amr.formats.table import Table
 from amr.formats.table_header import TableOptions
-from amr.readers import pieces
+from amr.readers import parquet, pieces
 from amr.readers.base import Dividing, TextReader
 from amr.readers.pieces import Text
 from amr.readers.records import detect_table, failing, table_slices
@@ -67,7 +68,13 @@ class FieldTotals(TextReader):
     def reads_again(self) -> bool:
         return bool(self.summed and not self.decimal_mark)
 
+    def divides(self, document: Unread) -> bool:
+        return document.likely_kind != "parquet" or parquet.is_divisible(document)
+
     def divide(self, document: Unread, spans: list[Span], how: Dividing) -> Iterator[Part]:
+        if document.likely_kind == "parquet":
+            yield from parquet.row_groups(document, spans)
+            return
         if self.reads_again and document.blob.size == UNKNOWN:
             document = _rereadable(document, how)
         yield from super().divide(document, spans, how)
@@ -89,6 +96,18 @@ class FieldTotals(TextReader):
             hint = "; --separator and --header-row say how to read a table"
             raise InputError(not_found(missing, layout.header) + hint * (len(layout.header) == 1))
         return layout
+
+    def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
+        is_parquet = isinstance(piece, Unread) and piece.likely_kind == "parquet"
+        if not (is_parquet or isinstance(piece, parquet.RowGroups)):
+            yield from super().read(piece, origin, task)
+            return
+        totals, found = _Totals(len(self.keys), bool(self.summed)), set[str]()
+        for columns, locate in parquet_columns(self.paths, piece, origin, found, task):
+            totals.add(columns, partial(_json_amount, self.decimal_mark), failing(locate, task))
+        task.increments += [(FOUND + path, 1) for path in found]
+        task.credit(Chunk((), lambda _: origin))
+        yield Chunk(totals.tally(), lambda _: origin)
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
         totals, found = _Totals(len(self.keys), bool(self.summed)), set[str]()

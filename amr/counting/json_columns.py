@@ -40,7 +40,7 @@ def json_columns(
 
         columns = _project(paths, data, in_lines)
         if columns is None:
-            rows, locate = _rows(read_each(), paths, task)
+            rows, locate = rows_with(read_each(), paths, task)
             columns = [[row[path] for row in rows] for path in paths]
         elif not in_lines:
             locate = functools.partial(_locate_in, functools.cache(read_each))
@@ -86,7 +86,7 @@ def _locate_in(chunk: Callable[[], Chunk], index: int) -> Origin:
     return chunk().locate(index)
 
 
-def _rows(records: Chunk, paths: tuple[str, ...], task: Task) -> Chunk:
+def rows_with(records: Chunk, paths: tuple[str, ...], task: Task) -> Chunk:
     rows: list[tuple[int, Any]] = []
     apart = len({path.partition(".")[0] for path in paths}) == len(paths)
     for index, record in enumerate(records.records):

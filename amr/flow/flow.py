@@ -5,22 +5,28 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Unpack, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from amr.common import checks
 from amr.common.aio import async_with
+from amr.engine.loop.stage import PerWindow, Take
+from amr.engine.loop.windows import Window
 from amr.engine.reducers import by_key
-from amr.engine.reducers.sorting import Sort
+from amr.engine.reducers.sorting import ReverseSort, Sort
 from amr.engine.reducers.whole import Reduce, Top
 from amr.flow import adapters
-from amr.flow.functions import adapted, check_callable, check_plain, step_for
+from amr.flow.evaluation import result_of_part
+from amr.flow.functions import adapted, check_callable, check_plain, on_values, step_for
 from amr.flow.job import Rows
 from amr.flow.options import Options
-from amr.flow.plan import Plan, Planned, PlannedRecords
+from amr.flow.plan import Plan, Planned, PlannedRecords, plan_of
 from amr.flow.results import CounterResult, DictResult, ListResult
 from amr.flow.runtime import runtime_for
+from amr.flow.step_options import StepOptions, checked_batch, checked_windowing
+from amr.inputs.items import Items
 from amr.readers.document import Document
 from amr.readers.lines import Lines
 from amr.readers.words import Words
@@ -32,6 +38,8 @@ R_co = TypeVar("R_co", covariant=True, default=Any)
 U = TypeVar("U")
 K = TypeVar("K")
 V = TypeVar("V")
+
+_UNSIZED_WAIT = 0.05
 
 
 class Runnable(Planned[R_co]):
@@ -60,6 +68,10 @@ class Runnable(Planned[R_co]):
         :param deadline: seconds until reading stops. What is left is in `report.pending`.
         :param concurrency: coroutines and fetches in flight (100).
         :param checkpoint: a folder from which a later run resumes; `version` names your code's.
+        :param on_change: "raise", "redo" or "keep", if a coroutine with stored calls has changed.
+        :param prune: delete what this run does not use from the checkpoint.
+        :param max_failures: fail the job after so many failures have been skipped.
+        :param progress: show each step's figures in the terminal or notebook.
 
         `workers`, `memory`, `per_host`, `per_host_rate`, `allow_private` and `cluster` make a
         private `Runtime`.
@@ -128,7 +140,7 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
     def jsonl(self, type: Any = None) -> Flow[Any]:  # noqa: A002
         """Yield a value for each line of JSON that is not blank. Awaiting gives a `list`.
 
-        :param type: a dataclass, or anything else that msgspec decodes, to check lines against.
+        :param type: a dataclass, a pydantic model or anything that msgspec decodes, for each line.
 
         >>> await amr.items(['{"n": 1}\\n{"n": 2}']).jsonl()
         [{'n': 1}, {'n': 2}]
@@ -153,6 +165,24 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
 
         return Flow(self._plan.then(Csv(TableOptions.of(separator, header_row))))
 
+    def parquet(
+        self: Flow[Document], columns: Iterable[str] | None = None
+    ) -> Flow[dict[str, Any], ListResult[dict[str, Any]]]:
+        """Yield a `dict` for each row of Parquet files. Awaiting gives a `list`.
+
+        It needs the `parquet` extra.
+
+        :param columns: the only ones to read, which is much quicker.
+
+        >>> _ = await amr.items([{"item": "tea", "price": 3}]).write("menu.parquet")
+        >>> await amr.files("menu.parquet").parquet(columns=["price"])
+        [{'price': 3}]
+        """
+
+        from amr.readers.parquet import Parquet
+
+        return Flow(self._plan.then(Parquet.of(columns)))
+
     def warc(self: Flow[Document]) -> Flow[Document, ListResult[Document]]:
         """Yield a `Document` for each successful response in WARC files, or each text in WET files.
 
@@ -170,51 +200,169 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
     # Steps
 
     @overload
-    def map(self, function: Callable[[T_co], Awaitable[U]]) -> Flow[U, ListResult[U]]: ...
+    def map(
+        self, function: Callable[[T_co], Awaitable[U]], **options: Unpack[StepOptions]
+    ) -> Flow[U, ListResult[U]]: ...
     @overload
-    def map(self, function: Callable[[T_co], U]) -> Flow[U, ListResult[U]]: ...
-    def map(self, function: Any) -> Flow[Any]:
+    def map(
+        self, function: Callable[[T_co], U], **options: Unpack[StepOptions]
+    ) -> Flow[U, ListResult[U]]: ...
+    def map(self, function: Any, **options: Unpack[StepOptions]) -> Flow[Any]:
         """Yield what a function or coroutine returns for each record. Awaiting gives a `list`.
+
+        Like the other steps, it takes `StepOptions`: `concurrency` and `rate` for a coroutine, and
+        `retries`, `timeout`, `retry_if` and `store`.
 
         >>> await amr.items([1, 2]).map(lambda n: n * 10)
         [10, 20]
         """
-        return Flow(self._plan.then(step_for("map", function)))
+        return Flow(self._plan.then(step_for("map", function, options)))
 
     def flat_map(
-        self, function: Callable[[T_co], Iterable[U] | Awaitable[Iterable[U]] | AsyncIterable[U]]
+        self,
+        function: Callable[[T_co], Iterable[U] | Awaitable[Iterable[U]] | AsyncIterable[U]],
+        **options: Unpack[StepOptions],
     ) -> Flow[U, ListResult[U]]:
         """Yield all that a function yields, or returns in an iterable. Awaiting gives a `list`.
 
         >>> await amr.items(["a b", "c"]).flat_map(str.split)
         ['a', 'b', 'c']
         """
-        return Flow(self._plan.then(step_for("flat_map", function)))
+        return Flow(self._plan.then(step_for("flat_map", function, options)))
 
-    def filter(self, function: Callable[[T_co], object]) -> Flow[T_co, ListResult[T_co]]:
+    def filter(
+        self, function: Callable[[T_co], object], **options: Unpack[StepOptions]
+    ) -> Flow[T_co, ListResult[T_co]]:
         """Yield the records for which a function or coroutine is true. Awaiting gives a `list`.
 
         >>> await amr.items(range(5)).filter(lambda n: n % 2)
         [1, 3]
         """
-        return Flow(self._plan.then(step_for("filter", function)))
+        return Flow(self._plan.then(step_for("filter", function, options)))
 
     def map_batches(
         self,
         function: Callable[[list[T_co]], Iterable[U] | Awaitable[Iterable[U]] | AsyncIterable[U]],
         size: int | None = None,
+        wait: float | None = None,
+        **options: Unpack[StepOptions],
     ) -> Flow[U, ListResult[U]]:
         """Like `flat_map`, but each call gets a list of records. Awaiting gives a `list`.
 
-        :param size: the most neighbouring records in one call. By default a coroutine gets up to
-            100, and a `def` as many as suit a batch.
+        :param size: the records in each call but the last. By default a coroutine gets up to 100,
+            and a `def` as many as suit a worker, which is quickest.
+        :param wait: seconds until a short batch goes on: 1 if the source is async, else no limit.
 
         >>> await amr.items([1, 2, 3]).map_batches(lambda batch: [-n for n in batch], size=2)
         [-1, -2, -3]
         """
-        if size is not None:
-            checks.whole_number("size", size, 1)
-        return Flow(self._plan.then(step_for("map_batches", function, size)))
+        step = step_for(
+            "map_batches",
+            function,
+            options,
+            None if size is None else checks.whole_number("size", size, 1),
+        )
+        if not step.size:
+            if wait is not None:
+                raise ValueError("wait needs a size")
+            return Flow(self._plan.then(step))
+        wait = _UNSIZED_WAIT if size is None and wait is None else wait
+        return Flow(self._plan.in_order(checked_batch(step.size, wait, as_lists=False)).then(step))
+
+    @overload
+    def map_values(
+        self: Flow[tuple[K, V], DictResult[K, V] | CounterResult[K]],
+        function: Callable[[V], Awaitable[U] | U],
+        **options: Unpack[StepOptions],
+    ) -> Flow[tuple[K, U], DictResult[K, U]]: ...
+    @overload
+    def map_values(
+        self: Flow[tuple[K, V]],
+        function: Callable[[V], Awaitable[U] | U],
+        **options: Unpack[StepOptions],
+    ) -> Flow[tuple[K, U], ListResult[tuple[K, U]]]: ...
+    def map_values(self, function: Any, **options: Unpack[StepOptions]) -> Flow[Any]:
+        """Yield `(key, function(value))` for each pair.
+
+        Awaiting gives a `dict` straight after a by-key step, and otherwise a `list`.
+
+        >>> await amr.items([("a", 1), ("a", 2)]).group_by_key().map_values(sum)
+        {'a': 3}
+        """
+        check_callable("map_values", function)
+        step = replace(step_for("map", on_values(function), options), takes_values=True)
+        is_keyed = self._plan.shape in ("dict", "counter")
+        return Flow(replace(self._plan.then(step), shape="dict" if is_keyed else "list"))
+
+    def for_each(
+        self, function: Callable[[T_co], object], **options: Unpack[StepOptions]
+    ) -> Runnable[Report]:
+        """Call a function or coroutine for each record, and keep nothing. It ends the flow.
+
+        Awaiting gives the `Report`.
+
+        >>> (await amr.items([0, 0]).for_each(asyncio.sleep)).done
+        2
+        """
+        return Runnable(
+            replace(self._plan.then(step_for("for_each", function, options)), shape="report")
+        )
+
+    # In order
+
+    def batch(
+        self, size: int, wait: float | None = None
+    ) -> Flow[list[T_co], ListResult[list[T_co]]]:
+        """Yield lists of `size` records, and a short one at the end. Awaiting gives a `list`.
+
+        :param wait: seconds until a short list goes on: 1 if the source is async, else no limit.
+
+        >>> await amr.items(range(5)).batch(2)
+        [[0, 1], [2, 3], [4]]
+        """
+        return Flow(self._plan.in_order(checked_batch(size, wait, as_lists=True)))
+
+    def take(self, n: int) -> Flow[T_co, ListResult[T_co]]:
+        """Yield the first `n` records, and then stop the source. Awaiting gives a `list`.
+
+        A coroutine before it makes at most `concurrency` spare calls.
+
+        >>> await amr.items(itertools.count()).take(3)
+        [0, 1, 2]
+        """
+        return Flow(self._plan.ranked().in_order(Take(checks.whole_number("n", n, 0))))
+
+    def per_window(
+        self,
+        build: Callable[[Flow[T_co, ListResult[T_co]]], Planned[U]],
+        seconds: float | None = None,
+        count: int | None = None,
+        time: Callable[[T_co], Any] | None = None,
+        late: float = 0,
+    ) -> Flow[tuple[Window, U], ListResult[tuple[Window, U]]]:
+        """Yield `(Window, result)` for each window that has records, in order, as it closes.
+
+        Awaiting gives a `list`.
+
+        :param build: from a flow of one window's records to the flow that gives its result.
+        :param seconds: each window's length, by the clock or by `time`.
+        :param count: or the records in each window.
+        :param time: gives a record's own time, as a number or a datetime. It runs on the loop.
+        :param late: a window stays open until a record is this much later than its end. A record
+            for a window that has closed is a failure.
+
+        >>> await amr.items([1, 2, 11]).per_window(lambda ns: ns.reduce(max), seconds=10, time=int)
+        [(Window(start=0, end=10), 2), (Window(start=10, end=20), 11)]
+        """
+        windowing = checked_windowing(seconds, count, time, late)
+        check_plain("per_window", build)
+        check_plain("per_window's time", time or bool)
+        built = build(Flow(Plan.of(Items(None))))
+        if not isinstance(built, Planned):
+            raise TypeError(f"per_window's function must return a flow, not {type(built).__name__}")
+        inner = plan_of(built).finished()
+        step = PerWindow(windowing, inner.last, partial(result_of_part, inner), inner.more_calls)
+        return Flow(self._plan.in_order(step))
 
     # By key
 
@@ -273,12 +421,26 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
         """
         return Flow(self._plan.shuffle(by_key.GroupByKey(), "dict"))
 
+    @overload
     def join(
-        self: Flow[tuple[K, V]], other: Flow[tuple[K, U]]
-    ) -> Flow[tuple[K, tuple[V, U]], ListResult[tuple[K, tuple[V, U]]]]:
-        """Yield `(key, (left, right))` for every two records with equal keys: an inner join.
+        self: Flow[tuple[K, V]], other: Flow[tuple[K, U]], how: Literal["inner"] = "inner"
+    ) -> Flow[tuple[K, tuple[V, U]], ListResult[tuple[K, tuple[V, U]]]]: ...
+    @overload
+    def join(
+        self: Flow[tuple[K, V]], other: Flow[tuple[K, U]], how: Literal["left"]
+    ) -> Flow[tuple[K, tuple[V, U | None]], ListResult[tuple[K, tuple[V, U | None]]]]: ...
+    @overload
+    def join(
+        self: Flow[tuple[K, V]], other: Flow[tuple[K, U]], how: Literal["right", "outer"]
+    ) -> Flow[
+        tuple[K, tuple[V | None, U | None]], ListResult[tuple[K, tuple[V | None, U | None]]]
+    ]: ...
+    def join(self, other: Any, how: str = "inner") -> Flow[Any]:
+        """Yield `(key, (left, right))` for every two records with equal keys.
 
         Awaiting gives a `list`.
+
+        :param how: "left", "right" or "outer" also yields that side's unmatched records, with None.
 
         >>> await amr.items([("a", 1), ("b", 2)]).join(amr.items([("a", "x")]))
         [('a', (1, 'x'))]
@@ -287,27 +449,34 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
             raise TypeError(
                 f"join takes a flow; write amr.items(...) around {type(other).__name__}"
             )
-        return Flow(self._plan.join(other._plan))
+        checks.one_of("how", how, ("inner", "left", "right", "outer"))
+        return Flow(self._plan.join(other._plan, how))
 
     # Whole flow
 
-    def distinct(self) -> Flow[T_co, ListResult[T_co]]:
+    def distinct(self, key: Callable[[T_co], Any] | None = None) -> Flow[T_co, ListResult[T_co]]:
         """Yield the first of each set of equal records, in input order. Awaiting gives a `list`.
+
+        :param key: records are equal if this gives them equal keys.
 
         >>> await amr.items([2, 1, 2]).distinct()
         [2, 1]
         """
-        return Flow(self._plan.shuffle(by_key.FirstSeen()).shuffle(Sort(keyed=True)))
+        reducer = by_key.FirstSeen() if key is None else by_key.FirstByKey()
+        return Flow(self._with_keys("distinct", key).shuffle(reducer).shuffle(Sort(keyed=True)))
 
-    def sort(self, key: Callable[[T_co], Any] | None = None) -> Flow[T_co, ListResult[T_co]]:
-        """Yield the records in stable, ascending order. Awaiting gives a `list`.
+    def sort(
+        self, key: Callable[[T_co], Any] | None = None, reverse: bool = False
+    ) -> Flow[T_co, ListResult[T_co]]:
+        """Yield the records in stable order, as `sorted` does. Awaiting gives a `list`.
 
         :param key: what to sort each record by. A record whose key is NaN fails.
 
         >>> await amr.items(["cake", "tea"]).sort(key=len)
         ['tea', 'cake']
         """
-        return Flow(self._with_keys("sort", key).shuffle(Sort(keyed=key is not None)))
+        reducer = ReverseSort if checks.flag("reverse", reverse) else Sort
+        return Flow(self._with_keys("sort", key).shuffle(reducer(keyed=key is not None)))
 
     def top(self, n: int, key: Callable[[T_co], Any] | None = None) -> Flow[T_co, ListResult[T_co]]:
         """Yield the `n` largest records by `key`, largest first. Awaiting gives a `list`.
@@ -334,6 +503,24 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
         check_plain("reduce", function)
         return Runnable(self._plan.shuffle(Reduce(function), "value"))
 
+    def reduce_batches(
+        self,
+        function: Callable[[list[Any]], Awaitable[U] | U],
+        size: int,
+        **options: Unpack[StepOptions],
+    ) -> Runnable[U]:
+        """Make one value of up to `size` neighbours, level by level, until one is left.
+
+        It ends the flow, as `reduce` does. The function may be a coroutine, as in summarising
+        summaries. A single record is the result as it is.
+
+        >>> await amr.items(["a", "b", "c"]).reduce_batches(lambda x: f"({''.join(x)})", 2)
+        '((ab)(c))'
+        """
+        check_callable("reduce_batches", function)
+        tree = step_for("map", function, options), checks.whole_number("size", size, 2)
+        return Runnable(Plan(self._plan.branches, "value", tree=tree))
+
     # Running
 
     @async_with
@@ -354,7 +541,7 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
         """Run it, and replace a file atomically with its records. Awaiting gives the `Report`.
 
         The suffix names the format: .jsonl, .ndjson, .json, .csv, .tsv or .txt, and then perhaps
-        .gz, .bz2, .xz or .zst. It takes the options of `run`. If a source of files or URLs reads
+        .gz, .bz2, .xz or .zst; or .parquet. It takes the options of `run`. If a source of files or URLs reads
         no input, the old file stays and `JobError` is raised.
 
         >>> (await amr.items([{"n": 1}]).write("numbers.csv")).complete

@@ -11,20 +11,30 @@ from typing import Any
 from amr.engine.loop.stage import Await
 from amr.engine.task.calls import Verb
 from amr.engine.task.steps import Apply
+from amr.flow import adapters
+from amr.flow.step_options import StepOptions, checked
 from amr.workers.user_modules import claim_package
 
 _COROUTINE_BATCH = 100
 
 
-def step_for(verb: Verb, function: Callable[[Any], Any], size: int | None = None) -> Apply | Await:
+def step_for(
+    verb: Verb,
+    function: Callable[[Any], Any],
+    options: StepOptions | None = None,
+    size: int | None = None,
+) -> Apply | Await:
     check_callable(verb, function)
     name = f"{verb}'s function {name_of(function)}"
-    if yields(function) and verb in ("map", "filter"):
+    if yields(function) and verb in ("map", "filter", "for_each"):
         raise TypeError(f"{name} yields, so use flat_map")
+    own = checked(options or {}, name, is_async(function))
+    if own.retry_if:
+        check_plain("retry_if", own.retry_if)
     if not is_async(function):
-        return Apply(verb, function, name, size)
+        return Apply(verb, function, name, size, own)
     return Await(
-        verb, function, name, size or (_COROUTINE_BATCH if verb == "map_batches" else None)
+        verb, function, name, size or (_COROUTINE_BATCH if verb == "map_batches" else None), own
     )
 
 
@@ -48,9 +58,10 @@ def check_plain(verb: str, function: object) -> None:
     """Refuse a coroutine as a reducing function, which runs wherever the data is."""
     check_callable(verb, function)
     if is_async(function):
+        hint = {"reduce": "; use reduce_batches"}.get(verb, "")
+        hint += "; use group_by_key() and then map(), or amr.map_reduce" * verb.endswith("by_key")
         raise TypeError(
-            f"{verb} takes a plain, pure function, but {name_of(function)} is `async def`; "
-            "use group_by_key() and then map(), or amr.map_reduce"
+            f"{verb} takes a plain function, but {name_of(function)} is `async def`{hint}"
         )
 
 
@@ -84,6 +95,22 @@ def adapted(function: Any, adapter: Callable[[Any, Any], Any], unpack: bool = Fa
     async def awaiting(argument: Any) -> Any:
         result = function(*argument) if unpack else function(argument)
         return adapter(argument, result if hasattr(result, "__aiter__") else await result)
+
+    wrapper = awaiting if is_async(function) else plain
+    wrapper.__name__ = name_of(function)
+    return wrapper
+
+
+def on_values(function: Any) -> Any:
+    """A step from `(key, value)` to `(key, function(value))`, which is async if `function` is."""
+
+    def plain(pair: Any) -> Any:
+        key, value = adapters.as_pair(pair)
+        return result if type(result := function(value)) is CoroutineType else (key, result)
+
+    async def awaiting(pair: Any) -> Any:
+        key, value = adapters.as_pair(pair)
+        return key, await function(value)
 
     wrapper = awaiting if is_async(function) else plain
     wrapper.__name__ = name_of(function)

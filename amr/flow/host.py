@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
+from contextlib import nullcontext
 from typing import Any
 
 import anyio
@@ -13,13 +14,15 @@ from amr.common.aio import async_with, load, wait_out
 from amr.engine.loop.context import Context
 from amr.engine.loop.journal import Journals
 from amr.engine.loop.resources import Resources
-from amr.engine.loop.stage import Stage
-from amr.flow.job import Consumer, Job
+from amr.flow.evaluation import Consumer
+from amr.flow.job import Job
 from amr.flow.options import RunOptions, policy_from
-from amr.flow.plan import Plan
+from amr.flow.plan import Finished, Plan
+from amr.flow.statistics import Statistics
 from amr.inputs.network import Network
 from amr.report import Report
 from amr.workers.executor import Executor
+from amr.workers.initializer import Initializer
 from amr.workers.pool import ProcessPool
 from amr.workers.supervisor import Supervisor
 from amr.workers.thread import ThreadExecutor
@@ -28,13 +31,16 @@ from amr.workers.thread import ThreadExecutor
 class JobHost:
     """Opens and closes what jobs share, and starts jobs on it."""
 
-    def __init__(self, workers: int, memory: int, network: Network, cluster: object) -> None:
-        self._workers, self._memory, self._network, self._cluster = (
-            workers,
-            memory,
-            network,
-            cluster,
-        )
+    def __init__(
+        self,
+        workers: int,
+        memory: int,
+        network: Network,
+        cluster: object,
+        initializer: Initializer | None,
+    ) -> None:
+        self._workers, self._memory, self._network = workers, memory, network
+        self._cluster, self._initializer = cluster, initializer
         self.supervisor: Supervisor | None = None
         """Set before opening, to use workers that someone else owns."""
         self.jobs: set[Job[Any]] = set()
@@ -54,7 +60,7 @@ class JobHost:
             executor = await connect(self._cluster)
         else:
             executor = ProcessPool(self._workers, supervisor) if self._workers else ThreadExecutor()
-        self._resources = Resources(executor, self._memory, supervisor)
+        self._resources = Resources(executor, self._memory, supervisor, self._initializer)
 
     async def close(self) -> None:
         resources, self._resources = self._resources, None
@@ -80,16 +86,62 @@ class JobHost:
         output: str | None = None,
     ) -> AsyncIterator[Job[Any]]:
         """Start a job. `window` bounds how many inputs are read ahead of the consumer."""
-        stage = plan.finished()
-        context = Context(self.resources, policy_from(options, output), self._network)
-        job: Job[Any] = Job(plan, stage, context, _journals(stage, options), consumer, window)
-        self.jobs.add(job)
-        self.on_start(context.report)
+        job, journals = self._new_job(plan, options, consumer, window, output)
         try:
             async with job._owned():
-                yield job
+                with journals.reading() if window else nullcontext():
+                    yield job
         finally:
             self.jobs.discard(job)
+
+    def submit(self, plan: Plan, options: RunOptions) -> Job[Any]:
+        """Start a job that lasts until it ends, or until the runtime closes."""
+        job, _ = self._new_job(plan, options, None, None, None)
+
+        def let_go(_: object) -> None:
+            self.jobs.discard(job)
+            job._log_if_unobserved()
+
+        job._task.add_done_callback(let_go)
+        return job
+
+    def _new_job(
+        self,
+        plan: Plan,
+        options: RunOptions,
+        consumer: Consumer | None,
+        window: int | None,
+        output: str | None,
+    ) -> tuple[Job[Any], Journals]:
+        context = Context(self.resources, policy_from(options, output), self._network)
+        finished, journals = _planned(plan, options)
+        context.is_checkpointed = bool(options.get("checkpoint"))
+        job: Job[Any] = Job(
+            finished, context, journals, consumer, window, options.get("progress", False)
+        )
+        self.jobs.add(job)
+        self.on_start(context.report)
+        return job, journals
+
+    def statistics(self) -> Statistics:
+        resources, reports = (
+            self.resources,
+            [job.report for job in self.jobs if not job._task.done()],
+        )
+        workers = resources.supervisor.workers
+        connections, requests = self._network.counts()
+        return Statistics(
+            jobs=len(reports),
+            calls_in_flight=sum(
+                step.in_flight for report in reports for step in report.steps.values()
+            ),
+            workers=resources.executor.slots if resources.executor.profile.remote else workers,
+            busy_workers=resources.executor.busy,
+            memory_limit=self._memory,
+            memory_held=resources.held,
+            connections=connections,
+            requests_in_flight=requests,
+        )
 
     async def run_into(
         self, consumer: Consumer, plan: Plan, options: RunOptions, output: str | None = None
@@ -114,10 +166,18 @@ class JobHost:
             await anyio.to_thread.run_sync(resources.supervisor.close)
 
 
-def _journals(stage: Stage, options: RunOptions) -> Journals:
-    if not (folder := options.get("checkpoint")):
-        return Journals()
-    from amr.engine.checkpoints.journal import Checkpoint  # with it come SQLite and OpenSSL
-    from amr.engine.checkpoints.keys import recipes
+def _planned(plan: Plan, options: RunOptions) -> tuple[Finished, Journals]:
+    if not (named := options.get("checkpoint")):
+        return plan.finished(), Journals()
+    from amr.engine.checkpoints import checkpoint  # with it come SQLite and OpenSSL
 
-    return Checkpoint(os.path.expanduser(folder), recipes(stage, options.get("version")))
+    folder = os.path.expanduser(named)
+    finished = plan.finished(as_amr_0_1=checkpoint.keeps_first_plans(folder))
+    return finished, checkpoint.Checkpoint(
+        folder,
+        finished.last,
+        finished.more_calls,
+        options.get("version"),
+        options.get("on_change", "raise"),
+        options.get("prune", False),
+    )

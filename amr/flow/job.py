@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -22,19 +22,16 @@ from amr.engine.loop.failures import log
 from amr.engine.loop.journal import Journals
 from amr.engine.loop.outlet import Outlet
 from amr.engine.loop.shuffle import Shuffle
-from amr.engine.loop.stage import Stage
+from amr.engine.loop.stage import Await
 from amr.engine.task.reducer import ReducerError
 from amr.errors import CtrlC, JobError
 from amr.flow import results
-from amr.flow.plan import Plan
+from amr.flow.evaluation import Consumer, Lists, consume, consumer_for
+from amr.flow.plan import Finished
 from amr.report import Failure, Report, brief, describe
 
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
-
-Lists = AsyncIterator[Sequence[Any]]
-Consumer = Callable[[Lists, Report], Awaitable[Any]]
-"""Takes a job's records as they come, and returns its result."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Snapshot(Generic[R_co]):
 
 
 class Job(Generic[R_co]):
-    """A running flow, from `Runtime.start`. Awaiting it gives the flow's result.
+    """A running flow, from `Runtime.start` or `submit`. Awaiting it gives the flow's result.
 
     Its failure never cancels the block that started it, and that block may be the body of an async
     generator: the job runs in a task of its own.
@@ -66,25 +63,31 @@ class Job(Generic[R_co]):
 
     def __init__(
         self,
-        plan: Plan,
-        stage: Stage,
+        plan: Finished,
         context: Context,
         journals: Journals,
         consumer: Consumer | None,
         window: int | None,
+        shows_progress: bool,
     ) -> None:
-        self._plan, self._context, self._stage = plan, context, stage
+        self._plan, self._context, self._stage = plan, context, plan.last
+        self._shows_progress, stage = shows_progress, plan.last
         self._shuffle: Shuffle | None = None
         self._scope = anyio.CancelScope()
         self._started = time.monotonic()
         self._result: Any = None
         self._error: BaseException | None = None
-        self._error_seen = False
+        self._error_seen, self._waiters = False, 0
         self._group: TaskGroup | None = None
         # An awaited result has to fit in memory anyway.
         raw_room = context.resources.memory // 8 if consumer else sys.maxsize
         outlet = Outlet(len(stage.branches), window, raw_room)
-        consumer = consumer or partial(results.collect, plan.shape)
+        calls = [step for b in stage.branches for step in b.steps if isinstance(step, Await)]
+        if calls:  # a reader who wants only the first few should not pay for thousands
+            outlet.first_window = sum(
+                step.options.concurrency or context.policy.concurrency for step in calls
+            )
+        consumer = consumer or consumer_for(plan, context)
         self._task = asyncio.get_running_loop().create_task(self._main(journals, consumer, outlet))
 
     @property
@@ -114,6 +117,17 @@ class Job(Generic[R_co]):
         """
         self._scope.cancel()
 
+    def stop(self) -> None:
+        """Read no more, and finish what was taken. Awaiting it then gives the result for that.
+
+        >>> async with amr.Runtime() as runtime:
+        ...     job = runtime.submit(amr.items(itertools.count()).frequencies())
+        ...     job.stop()
+        ...     print((await job).total() == job.report.done, job.report.pending)
+        True [Ellipsis]
+        """
+        self._context.stop()
+
     async def snapshots(self, every: float = 0.5) -> AsyncIterator[Snapshot[R_co]]:
         """Yield a `Snapshot` about `every` so many seconds. The last holds the final result.
 
@@ -137,13 +151,13 @@ class Job(Generic[R_co]):
         context = self._context
         try:
             with self._scope:
-                async with context.running():
+                async with context.running(), self._progress():
                     execution = Execution(
                         context, self._stage, outlet, journals, watched=self._plan.live
                     )
                     self._shuffle = execution.watched_shuffle
                     async with journals.opened(context), anyio.create_task_group() as self._group:
-                        self._result = await _run(execution, consumer, outlet, context.report)
+                        self._result = await consume(execution, consumer, outlet, context.report)
                         context.report.finished = True
                         self._group.cancel_scope.cancel()  # a snapshot in the making is out of date
         except BaseException as error:
@@ -155,6 +169,13 @@ class Job(Generic[R_co]):
         finally:
             self._group = self._shuffle = None
             context.report.seconds = time.monotonic() - self._started
+
+    def _progress(self) -> AbstractAsyncContextManager[object]:
+        if not self._shows_progress:
+            return nullcontext()
+        from amr.flow.progress import Progress
+
+        return Progress(lambda: [self.report], stays=True).running()
 
     async def _snapshot(self) -> Snapshot[R_co] | None:
         """Run the later stages on what has committed. The job's own task group owns that work."""
@@ -168,7 +189,7 @@ class Job(Generic[R_co]):
             report.seconds = self.report.seconds
             aside, outlet = self._context.aside(), Outlet(1, None)
             execution = Execution(aside, self._stage, outlet, Journals(), {live: partitions})
-            result = await _run(
+            result = await consume(
                 execution, partial(results.collect, self._plan.shape), outlet, report
             )
             made.set_result(Snapshot(result, report))
@@ -179,8 +200,12 @@ class Job(Generic[R_co]):
         return made.result() if made.done() else None
 
     async def _wait(self) -> R_co:
-        if not self._task.done():
-            await asyncio.wait([self._task])
+        self._waiters += 1
+        try:
+            if not self._task.done():
+                await asyncio.wait([self._task])
+        finally:
+            self._waiters -= 1
         self._error_seen = True
         if self._error:
             raise self._error
@@ -200,11 +225,9 @@ class Job(Generic[R_co]):
         if self._error and not self._error_seen:
             raise self._error
 
-
-async def _run(execution: Execution, consumer: Consumer, outlet: Outlet, report: Report) -> Any:
-    async with anyio.create_task_group() as group, aclosing(outlet.lists()) as lists:
-        group.start_soon(execution.run)
-        return await consumer(lists, report)
+    def _log_if_unobserved(self) -> None:
+        if self._error and not (self._error_seen or self._waiters):
+            log.error("a submitted job failed: %s", describe(self._error), exc_info=self._error)
 
 
 def _as_job_error(error: BaseException) -> BaseException:

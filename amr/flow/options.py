@@ -36,7 +36,15 @@ class RunOptions(TypedDict, total=False):
     checkpoint: str | os.PathLike[str] | None
     """A folder for finished work, so that a later run redoes only what is new or changed."""
     version: str | None
-    """With `checkpoint`: change it whenever your functions' behaviour changes."""
+    """With `checkpoint` and your own functions: change it to have everything done afresh."""
+    on_change: Literal["raise", "redo", "keep"]
+    """What to do if a coroutine has changed since the checkpoint stored its calls."""
+    prune: bool
+    """Whether a run that reads to its end deletes what it did not use from the checkpoint."""
+    max_failures: int | None
+    """With `on_error="skip"`: the job fails at the next failure after so many."""
+    progress: bool
+    """Whether to show each step's figures, in a terminal or a notebook."""
 
 
 class RuntimeOptions(TypedDict, total=False):
@@ -60,6 +68,8 @@ class RuntimeOptions(TypedDict, total=False):
     """Whether to fetch loopback, private and other non-public addresses."""
     cluster: object
     """A Dask scheduler's address, or an asynchronous `distributed.Client`."""
+    initializer: Callable[[], object] | None
+    """Called once in each worker, before your first step there."""
 
 
 class Options(RunOptions, RuntimeOptions, total=False):
@@ -87,6 +97,11 @@ def policy_from(options: RunOptions, output: str | None = None) -> Policy:
     timeout, deadline = options.get("timeout"), options.get("deadline")
     on_error, on_failure = options.get("on_error", "raise"), options.get("on_failure")
     checks.one_of("on_error", on_error, ("raise", "skip"))
+    checks.one_of("on_change", options.get("on_change", "raise"), ("raise", "redo", "keep"))
+    checks.flag("progress", options.get("progress", False))
+    if checks.flag("prune", options.get("prune", False)) and not options.get("checkpoint"):
+        raise ValueError("prune needs a checkpoint")
+    most = options.get("max_failures")
     if on_failure is not None:
         functions.check_callable("on_failure", on_failure)
     return Policy(
@@ -99,4 +114,5 @@ def policy_from(options: RunOptions, output: str | None = None) -> Policy:
         checks.whole_number("concurrency", options.get("concurrency", default.concurrency), 1),
         on_failure,
         output,
+        None if most is None else checks.whole_number("max_failures", most, 0),
     )

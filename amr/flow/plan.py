@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from amr.counting.reducers import RankTallies, SumTallies, TopCandidates
 from amr.counting.words import CountChunks, CountNgrams, RawText
 from amr.engine.loop.feed import Source
-from amr.engine.loop.stage import Await, Branch, Stage
+from amr.engine.loop.stage import AnyStep, Branch, InOrder, Stage, Take
 from amr.engine.reducers.by_key import Frequencies, Join
 from amr.engine.reducers.ranking import MostCommon, Rank
+from amr.engine.task.calls import Call
 from amr.engine.task.reducer import Collect, Reducer
 from amr.engine.task.task import Step
-from amr.inputs.documents import DocumentSource
-from amr.readers.base import Reader
+from amr.flow.rewriting import planned
 from amr.readers.words import Words
 
 R_co = TypeVar("R_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
-Shape = Literal["list", "counter", "dict", "value"]
+Shape = Literal["list", "counter", "dict", "value", "report"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,17 +34,28 @@ class Plan:
     """The one shuffle whose blocks, at any moment, give a meaningful result so far."""
     tallied: bool = False
     """Whether its records come as tallies, in the order of their keys."""
+    tree: tuple[Call, int] | None = None
+    """For `reduce_batches`: the step that makes one value of so many."""
 
     @classmethod
     def of(cls, source: Source) -> Plan:
         return cls((Branch(source),))
 
-    def then(self, step: Step | Await) -> Plan:
+    def then(self, step: AnyStep) -> Plan:
         return Plan(tuple(Branch(b.source, (*b.steps, step)) for b in self.branches))
+
+    def in_order(self, step: InOrder) -> Plan:
+        """Add a step that sees all the records as one sequence, whichever branch they are from."""
+        if len(self.branches) == 1:
+            return self.then(step)
+        each = (
+            self.then(step) if isinstance(step, Take) else self
+        )  # so that none runs on for nothing
+        return Plan((Branch(Stage(each.branches, Collect()), (step,)),))
 
     def shuffle(self, reducer: Reducer, shape: Shape = "list", live: bool = False) -> Plan:
         """End this stage, and start one that reads what the reducer yields."""
-        stage = self._stage(reducer)
+        stage = Stage(self.branches, reducer)
         first = not any(isinstance(branch.source, Stage) for branch in self.branches)
         return Plan((Branch(stage),), shape, stage if live and first else None)
 
@@ -73,17 +84,33 @@ class Plan:
         candidates = self.then(TopCandidates(count)) if self.tallied else self
         return replace(candidates.shuffle(MostCommon(count)), live=self.live)
 
-    def join(self, right: Plan) -> Plan:
-        return Plan(right.branches + self.branches).shuffle(Join(len(right.branches)))
+    def join(self, right: Plan, how: str) -> Plan:
+        return Plan(right.branches + self.branches).shuffle(Join(len(right.branches), how))
 
-    def finished(self) -> Stage:
-        """The last stage, from which the others can be reached."""
-        if self.shape == "counter":
-            return self.shuffle(RankTallies() if self.tallied else Rank())._stage(Collect())
-        return self._stage(Collect())
+    def ranked(self) -> Plan:
+        """If its records are counts: the same, most common first."""
+        if self.shape != "counter":
+            return self
+        return self.shuffle(RankTallies() if self.tallied else Rank())
 
-    def _stage(self, reducer: Reducer) -> Stage:
-        return Stage(tuple(map(_with_reader, self.branches)), reducer)
+    def finished(self, as_amr_0_1: bool = False) -> Finished:
+        stages = planned(last := Stage(self.ranked().branches, Collect()), as_amr_0_1)
+        return Finished(stages[last], self.shape, self.live and stages[self.live], self.tree)
+
+
+class Finished(NamedTuple):
+    """A plan that is ready to run."""
+
+    last: Stage
+    """The other stages can be reached from it."""
+    shape: Shape
+    live: Stage | None
+    tree: tuple[Call, int] | None
+
+    @property
+    def more_calls(self) -> tuple[Call, ...]:
+        """The steps that are in no stage."""
+        return self.tree[:1] if self.tree else ()
 
 
 class Planned(Generic[R_co]):
@@ -110,13 +137,3 @@ def plan_of(flow: Planned[object]) -> Plan:
 def _last_words(branch: Branch) -> Words | None:
     last = branch.steps[-1] if branch.steps else None
     return last if type(last) is Words else None
-
-
-def _with_reader(branch: Branch) -> Branch:
-    """The branch with a reader first, which gets documents unread and so can divide them."""
-    source, steps = branch.source, branch.steps
-    if not isinstance(source, DocumentSource):
-        return branch
-    if steps and isinstance(steps[0], Reader):
-        return Branch(replace(source, reader=steps[0]), steps)
-    return Branch(source, (source.reader, *steps))

@@ -65,6 +65,10 @@ class CounterResult(Counter[T]):
 
 async def collect(shape: Shape, lists: AsyncIterator[Sequence[Any]], report: Report) -> Any:
     """The result of a flow of this shape."""
+    if shape == "report":
+        async for _ in lists:
+            pass
+        return report
     result: Any = {"counter": CounterResult, "dict": DictResult}.get(shape, ListResult)()
     add = dict.update if isinstance(result, dict) else list.extend
     async for records in lists:

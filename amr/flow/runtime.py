@@ -6,20 +6,23 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Self, TypeVar, Unpack, cast
 
 from amr.common import checks
 from amr.common.aio import async_with, run_on_new_loop
 from amr.engine.loop.outlet import WINDOW
+from amr.flow.functions import check_plain
 from amr.flow.host import JobHost
 from amr.flow.job import Job, Rows
 from amr.flow.options import Options, RunOptions, separate
 from amr.flow.plan import Planned, PlannedRecords, plan_of
+from amr.flow.statistics import Statistics
 from amr.flow.writing import writer_for
 from amr.inputs.network import Network
 from amr.report import Report
+from amr.workers.initializer import Initializer
 from amr.workers.supervisor import Supervisor, usable_cores
 
 R = TypeVar("R")
@@ -39,6 +42,8 @@ class Runtime:
     :param per_host_rate: requests a second to one host, for all jobs together.
     :param allow_private: fetch loopback, private and other non-public addresses too.
     :param cluster: a Dask scheduler's address, or an asynchronous `distributed.Client`.
+    :param initializer: called once in each worker, before your first step there and outside any
+        timeout, to load a model, say.
 
     >>> async with amr.Runtime(memory="1GiB") as runtime:
     ...     print(await runtime.run(amr.items([-1, 2]).map(abs)))
@@ -54,6 +59,7 @@ class Runtime:
         per_host_rate: float | None = None,
         allow_private: bool = False,
         cluster: object = None,
+        initializer: Callable[[], object] | None = None,
     ) -> None:
         workers = usable_cores() if workers is None else checks.whole_number("workers", workers, 0)
         default_memory = _MEMORY_PER_WORKER * max(workers, 2)
@@ -63,7 +69,11 @@ class Runtime:
             checks.flag("allow_private", allow_private),
             None if per_host_rate is None else checks.positive("per_host_rate", per_host_rate),
         )
-        self._host = JobHost(workers, memory, network, cluster)
+        if initializer is not None:
+            check_plain("initializer", initializer)
+        self._host = JobHost(
+            workers, memory, network, cluster, initializer and Initializer(initializer)
+        )
 
     async def __aenter__(self) -> Self:
         await self._host.open()
@@ -94,6 +104,27 @@ class Runtime:
         [1, 2]
         """
         return self._host.start(plan_of(flow), options)
+
+    def submit(self, flow: Planned[R], **options: Unpack[RunOptions]) -> Job[R]:
+        """Start a flow with any `RunOptions`, and return its `Job`, which this runtime owns.
+
+        Leaving the runtime cancels it. If it fails while nobody awaits it, that is logged.
+
+        >>> async with amr.Runtime() as runtime:
+        ...     job = runtime.submit(amr.items([1, 2]))
+        ...     print(await job)
+        [1, 2]
+        """
+        return self._host.submit(plan_of(flow), options)
+
+    def statistics(self) -> Statistics:
+        """Its jobs, workers, memory and connections at this moment.
+
+        >>> async with amr.Runtime(memory="1GiB") as runtime:
+        ...     print(runtime.statistics().memory_limit)
+        1073741824
+        """
+        return self._host.statistics()
 
     @async_with
     async def stream(

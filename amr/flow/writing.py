@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import Any
 
 import anyio
 
-from amr.flow.job import Consumer, Lists
+from amr.flow.evaluation import Consumer, Lists
+from amr.formats import parquet
 from amr.formats.output import BY_SUFFIX, Encoder
 from amr.report import Report
 from amr.storage import atomic, compression
@@ -24,8 +26,11 @@ def suffixes(path: str) -> tuple[str, str | None]:
 
 
 def writer_for(path: str) -> Consumer:
+    if suffixes(path) == ("parquet", None):
+        parquet.check_installed()
+        return partial(_write_parquet, path)
     if (kind := suffixes(path)[0]) not in BY_SUFFIX:
-        known = ", ".join(f".{suffix}" for suffix in BY_SUFFIX)
+        known = ", ".join(f".{suffix}" for suffix in (*BY_SUFFIX, "parquet"))
         raise ValueError(
             f"write() takes the format from the suffix, and {path!r} has none of {known}"
         )
@@ -36,6 +41,14 @@ def writer_for(path: str) -> Consumer:
                 await write(records)
 
     return consume
+
+
+async def _write_parquet(path: str, lists: Lists, report: Report) -> None:
+    async with atomic.replacing(path) as draft:
+        with closing(parquet.Writer()) as writer:
+            async for records in lists:
+                await anyio.to_thread.run_sync(writer.add, records)
+            await anyio.to_thread.run_sync(writer.finish, draft)
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -20,6 +20,36 @@ OnError = Callable[[int, InputError], None]
 _UNREADABLE = (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError)
 _LONE_CR = re.compile(rb"\r(?!\n)")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
+
+
+class _ModelDecoder:
+    """Decodes by pydantic, with the interface of msgspec's decoder."""
+
+    float_hook = None
+
+    def __init__(self, kind: Any) -> None:
+        from pydantic import TypeAdapter  # which the caller has, since the type is pydantic's
+
+        self.type, self._validate = kind, TypeAdapter(kind).validate_json
+
+    def decode(self, line: bytes) -> Any:
+        try:
+            return self._validate(line)
+        except ValueError as error:
+            problems: list[Any] = getattr(error, "errors", list)()[:3]
+            reasons = (
+                ": ".join(filter(None, [".".join(map(str, p["loc"])), p["msg"]])) for p in problems
+            )
+            raise msgspec.ValidationError("; ".join(reasons) or str(error)) from None
+
+
+def decoder_for(kind: Any) -> msgspec.json.Decoder[Any]:
+    """It raises `TypeError` if JSON cannot be decoded to this type."""
+    return _ModelDecoder(kind) if _is_pydantics(kind) else msgspec.json.Decoder(kind)  # type: ignore[return-value]
+
+
+def _is_pydantics(kind: Any) -> bool:
+    return hasattr(kind, "__pydantic_validator__") or any(map(_is_pydantics, get_args(kind)))
 
 
 def exact_number(text: str) -> float | Decimal:

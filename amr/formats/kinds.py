@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Literal
 
-Kind = Literal["text", "html", "xml", "json", "table", "warc", "pdf", "docx", "epub"]
+Kind = Literal["text", "html", "xml", "json", "table", "warc", "parquet", "pdf", "docx", "epub"]
 BINARY: tuple[Kind, ...] = ("pdf", "docx", "epub")
 """The kinds whose text has to be extracted."""
 
@@ -17,6 +17,7 @@ _SUFFIXES: dict[Kind, str] = {
     "json": "json jsonl ndjson",
     "table": "csv tsv",
     "warc": "warc wet",
+    "parquet": "parquet",
     "pdf": "pdf",
     "docx": "docx",
     "epub": "epub",
@@ -35,7 +36,8 @@ _VAGUE_TYPE = re.compile(
     r"(?i)\s*(?:$|\w+/octet-stream|application/(?:x-)?(?:gzip|bzip2|xz|zstd|download))"
 )
 _START = re.compile(
-    rb"(?is)(?P<pdf>%PDF-)|(?P<warc>WARC/\d)|PK\x03\x04(?:.{26}(?P<epub>mimetypeapplication/epub)"
+    rb"(?is)(?P<pdf>%PDF-)|(?P<warc>WARC/\d)|(?P<parquet>PAR1\x15)"
+    rb"|PK\x03\x04(?:.{26}(?P<epub>mimetypeapplication/epub)"
     rb"|(?=.*\[Content_Types\]).*?(?P<docx>word/))"
     rb"|(?:\xef\xbb\xbf|\s)*+(?:(?:<\?xml[^>]*+>\s*+|<!--(?>.*?-->)\s*+)*+"
     rb"(?P<html><(?:!doctype\s+html|html|head|body|meta|script|style)[\s>])"

@@ -127,7 +127,7 @@ class Csv(Encoder):
     def _row(self, record: Any) -> Sequence[Any]:
         if type(record) in (tuple, list):
             return record  # type: ignore[no-any-return]
-        fields = _fields(record)
+        fields = fields_of(record)
         if fields is None:
             is_array = getattr(record, "ndim", 0) == 1
             return list(record) if is_array or isinstance(record, tuple | list) else [record]
@@ -153,7 +153,7 @@ class _LfLines:
         self._text.write(line[:-2] + "\n")
 
 
-def _fields(record: Any) -> Mapping[str, Any] | None:
+def fields_of(record: Any) -> Mapping[str, Any] | None:
     if isinstance(record, Mapping):
         return record
     if hasattr(record, "model_dump") or hasattr(record, "iloc"):  # pydantic's, or a pandas row
@@ -175,7 +175,9 @@ def _cell(value: object) -> Any:
     if value is None or type(value) in (int, float):
         return value
     if type(value) is not str and (
-        isinstance(value, list) or bool(getattr(value, "ndim", None)) or _fields(value) is not None
+        isinstance(value, list)
+        or bool(getattr(value, "ndim", None))
+        or fields_of(value) is not None
     ):
         with suppress(TypeError, ValueError):
             return json.dumps(value, ensure_ascii=False, default=_in_a_cell)
@@ -184,7 +186,7 @@ def _cell(value: object) -> Any:
 
 
 def _in_a_cell(value: object) -> Any:
-    fields = _fields(value)
+    fields = fields_of(value)
     if fields is not None:
         return dict(fields)
     return value.tolist() if hasattr(value, "tolist") else _as_text(value)

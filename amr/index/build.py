@@ -10,8 +10,8 @@ from typing import Any, Unpack
 import anyio
 
 from amr.errors import InputError
+from amr.flow.evaluation import Lists
 from amr.flow.flow import Flow
-from amr.flow.job import Lists
 from amr.flow.options import Options
 from amr.flow.plan import plan_of
 from amr.flow.runtime import Runtime, host_of, runtime_for

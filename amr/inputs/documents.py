@@ -29,6 +29,10 @@ class DocumentSource:
     """The first step, which says how a document may be divided."""
     yields_records = False
 
+    @property
+    def is_async(self) -> bool:
+        return self.inputs.is_async
+
     def identity(self) -> list[object]:
         return [self.encoding, sorted(self.headers.items()), *self.reading.identity()]
 

@@ -38,6 +38,14 @@ class Inputs:
         self.values = values
         self._spent = False
 
+    @property
+    def is_async(self) -> bool:
+        return isinstance(self.values, AsyncIterable)
+
+    @property
+    def is_one_shot(self) -> bool:
+        return isinstance(self.values, Iterator | AsyncIterator)
+
     @asynccontextmanager
     async def open(self, feed: Feed) -> AsyncIterator[Puller]:
         if self._spent:
@@ -45,10 +53,10 @@ class Inputs:
                 "this flow's source is a one-shot iterator, and it has been read already; "
                 "pass a list, or build the flow again"
             )
-        self._spent = isinstance(self.values, Iterator | AsyncIterator)
-        is_async = isinstance(self.values, AsyncIterable)
-        puller = (_AsyncPuller if is_async else Puller)(self.values, feed.goes_to_coroutine)
+        self._spent = self.is_one_shot
+        puller = (_AsyncPuller if self.is_async else Puller)(self.values, feed.goes_to_coroutine)
         feed.unread = puller.unread
+        feed.context.when_stopped(puller.stop)
         try:
             yield puller
         finally:
@@ -62,17 +70,22 @@ class Puller:
         self._values, self._ahead = values, ReadAhead(originals)
         self._iterator: Iterator[Any] | None = None
         self._pulled = 0
-        self._ended = False
+        self._ended = self._is_stopped = False
+
+    def stop(self) -> None:
+        """Read no more. What has been read is still given."""
+        self._is_stopped = True
 
     async def pull(self, most: int, room: int) -> list[Any] | range:
         """Up to `most` values, or none at the end. It reads ahead only as far as `room` allows."""
         most = min(most, room)
         await anyio.lowlevel.checkpoint()
         if type(self._values) in (range, list, tuple):
+            most = 0 if self._is_stopped else most
             some = self._values[self._pulled : self._pulled + most]
             self._pulled += len(some)
             return some if isinstance(some, range | list) else list(some)
-        if not self._ended and len(self._ahead.ready) < most:
+        if not (self._ended or self._is_stopped) and len(self._ahead.ready) < most:
             with _as_the_sources_fault():
                 self._iterator = self._iterator or once_through(self._values)
                 ready, until = len(self._ahead.ready), time.perf_counter() + _TURN
@@ -86,7 +99,7 @@ class Puller:
     def unread(self) -> list[Any]:
         """What has not been pulled. A last `...` stands for whatever cannot be listed."""
         if not isinstance(self._values, Sized) or isinstance(self._values, Iterator):
-            return [*self._ahead.ready, ...]
+            return [*self._ahead.ready, *[...] * (not self._ended)]
         rest = list(islice(self._values, self._pulled, self._pulled + _MOST_PENDING + 1))  # type: ignore[call-overload]
         return [*rest[:-1], ...] if len(rest) > _MOST_PENDING else rest
 
@@ -103,7 +116,7 @@ class _AsyncPuller(Puller):
 
     def __init__(self, values: Any, originals: bool) -> None:
         super().__init__(values, originals)
-        self._wanted = _FEWEST
+        self._wanted = 0
         self._error: BaseException | None = None
         self._arrived, self._taken = Signal(), Signal()
         self._reader = asyncio.get_running_loop().create_task(self._read())
@@ -111,20 +124,28 @@ class _AsyncPuller(Puller):
 
     async def pull(self, most: int, room: int) -> list[Any]:
         most = min(most, room)
-        self._wanted = max(_FEWEST, min(most, 4096))
+        self._wanted = min(max(_FEWEST, min(most, 4096)), room)
+        self._taken.notify()
         while not self._ahead.ready and not self._reader.done():
             await self._arrived.wait()
         if self._error is not None:
             with _as_the_sources_fault():
                 raise self._error
+        some = self._ahead.take(most)
+        self._wanted = min(self._wanted, room - len(some))
         self._taken.notify()
-        return self._ahead.take(most)
+        return some
+
+    def stop(self) -> None:
+        if not self._is_stopped:
+            self._is_stopped = True
+            self._reader.cancel()
 
     def unread(self) -> list[Any]:
-        return [*self._ahead.ready, ...]
+        return [*self._ahead.ready, *[...] * (not self._ended)]
 
     async def close(self) -> None:
-        self._reader.cancel()
+        self.stop()
         await wait_out(self._reader)
 
     async def _read(self) -> None:
@@ -132,21 +153,25 @@ class _AsyncPuller(Puller):
         try:
             iterator = aiter(self._values)
             try:
-                while True:
+                while not self._is_stopped:
+                    while len(ahead.ready) >= (
+                        self._wanted if weight < heaviest else min(self._wanted, 1)
+                    ):
+                        await self._taken.wait()
                     await ahead.read_one(iterator)
                     if (count := len(ahead.ready)) == 1:
                         self._arrived.notify()
                         weight = 0
                     weight += 0 if count & 3 else 4 * weigh(ahead.ready[-1])
-                    while len(ahead.ready) >= (self._wanted if weight < heaviest else 1):
-                        await self._taken.wait()
             except StopAsyncIteration:
+                self._ended = True
                 ahead.check()
             finally:
                 if isinstance(iterator, AsyncGenerator):
                     await iterator.aclose()
         except BaseException as error:
-            self._error = error
+            if not (self._is_stopped and isinstance(error, asyncio.CancelledError)):
+                self._error = error
 
 
 @contextmanager

@@ -26,10 +26,10 @@ from amr.inputs.iterables import as_location
 from amr.inputs.scheduler import Fetch, FetchPool
 from amr.inputs.urls import UrlFetcher
 from amr.readers.unread import Unread
+from amr.redaction import redact
 from amr.report import Location
 from amr.storage.blobs import Blob, LocalFile, StandardInput
 from amr.storage.http import rules
-from amr.storage.http.redaction import redact
 from amr.storage.listing import Entry, Outputs, list_files
 
 if TYPE_CHECKING:
@@ -60,7 +60,6 @@ class Locations(DocumentSource):
             while names := await puller.pull(512, await feed.room()):
                 await run.take(names)
                 await run.pool.wait_for_fewer_than(lookahead)
-            feed.unread = list
             if feed.context.profile.remote:  # workers may yet hand URLs back
                 await run.wait_for_findings()
 

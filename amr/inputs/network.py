@@ -41,6 +41,10 @@ class Network:
         self._hosts = self._hosts or Hosts(self.per_host, self.rate)
         return Client(self._hosts, request, owner)
 
+    def counts(self) -> tuple[int, int]:
+        """Open connections, at the most, and requests in flight."""
+        return self._hosts.counts() if self._hosts else (0, 0)
+
     def shares_among(self, slots: int) -> HostShares:
         self._shares = self._shares or HostShares(self.per_host, slots)
         return self._shares

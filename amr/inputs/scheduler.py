@@ -16,8 +16,8 @@ from amr.common.retry import Attempts
 from amr.engine.loop.context import Policy
 from amr.engine.loop.failures import log
 from amr.errors import InputError, TransientError
+from amr.redaction import redact
 from amr.report import describe
-from amr.storage.http.redaction import redact
 from amr.storage.http.rules import UnavailableError
 
 T = TypeVar("T")

@@ -12,9 +12,9 @@ from amr.formats import kinds
 from amr.inputs.delivery import Versioned
 from amr.inputs.scheduler import Fetch, FetchOutcomes, FetchPool
 from amr.readers.unread import Reading, Unread
+from amr.redaction import redact, without_credentials
 from amr.storage.blobs import LocalFile
 from amr.storage.http.body import Body
-from amr.storage.http.redaction import redact, without_credentials
 from amr.storage.http.rules import Response, origin_of
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from amr.readers import pieces
 from amr.readers.base import Load, TextReader
 from amr.readers.pieces import Text
 from amr.readers.unread import OnGuess, Reading, Unread
+from amr.redaction import redact, without_credentials
 from amr.report import brief
 from amr.storage import compression
 from amr.storage.blobs import InMemory
-from amr.storage.http.redaction import redact, without_credentials
 
 MEMBERS = "members"
 """The topic of notes on how many more documents than inputs there were."""

@@ -61,6 +61,17 @@ class Document:
         """
         return list(self._parsed.page.links) if self._is_page() else []
 
+    def _as_key(self) -> object:
+        """What a checkpoint knows it by, as the argument of a call."""
+        unread = self._unread
+        return (
+            self.location,
+            self.data,
+            unread.content_type,
+            unread.encoding,
+            *unread.reading.selection,
+        )
+
     def _is_page(self) -> bool:
         self._unread = self._unread.identified()
         return self._unread.kind == "html"

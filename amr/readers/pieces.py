@@ -109,7 +109,8 @@ class Range(NamedTuple):
 class DocumentPart(Part):
     """A document or a piece of one, which the first step, a `Reader`, reads in a worker."""
 
-    content: Unread | Range | Text
+    content: object
+    """An `Unread`, a `Range`, a `Text`, or a piece of a reader's own."""
 
     def chunks(self, task: Task) -> Iterator[Chunk]:
         origin, content = (int(self.start), None), self.content

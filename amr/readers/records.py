@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
 
-import msgspec
-
 from amr.common.checks import KIB
 from amr.engine.task.chunks import Chunk, Origin
 from amr.engine.task.reducer import function_identity
@@ -43,7 +41,7 @@ class JsonLines(TextReader):
 
     @classmethod
     def of(cls, kind: object) -> JsonLines:
-        msgspec.json.Decoder(kind or Any)  # raises now if it cannot decode to this type
+        json_records.decoder_for(kind or Any)  # raises now if it cannot decode to this type
         return cls(kind or Any)
 
     @property
@@ -51,7 +49,7 @@ class JsonLines(TextReader):
         return self.kind is Any  # a class may run code of its own
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
-        decoder = msgspec.json.Decoder(self.kind)
+        decoder = json_records.decoder_for(self.kind)
         for data, locate in by_line(text, origin):
             values = json_records.clean_lines(data, decoder)
             if values is not None:

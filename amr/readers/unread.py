@@ -14,9 +14,9 @@ from amr.common.checks import MIB
 from amr.errors import BinaryInputError, SkippedInputError
 from amr.formats import decoding, html, kinds
 from amr.formats.framing import split_head
+from amr.redaction import redact
 from amr.storage import compression
 from amr.storage.blobs import UNKNOWN, Blob, InMemory, StandardInput
-from amr.storage.http.redaction import redact
 
 MAX_BYTES = 64 * MIB
 

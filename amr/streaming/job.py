@@ -11,8 +11,8 @@ import anyio
 
 from amr.common import checks
 from amr.flow import sources
+from amr.flow.evaluation import Lists
 from amr.flow.flow import Flow
-from amr.flow.job import Lists
 from amr.flow.options import Options, RunOptions
 from amr.flow.plan import Plan, plan_of
 from amr.flow.runtime import Runtime, host_of, runtime_for

@@ -73,6 +73,10 @@ class Cluster(Executor):
         self._jobs: weakref.WeakKeyDictionary[JobCode, _Futures] = weakref.WeakKeyDictionary()
         self._waiting: set[asyncio.Task[Any]] = set()
 
+    @property
+    def busy(self) -> int:
+        return min(len(self._waiting), self.slots)
+
     async def run(self, function: PickledFunction, argument: Any, timeout: float | None) -> Any:
         """Run a function as a Dask task. Dask cannot stop one, so there is no timeout."""
         job, pickled = function.job, function.pickled

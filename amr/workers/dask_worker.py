@@ -69,7 +69,7 @@ def call(function: bytes, data: bytes, tickets: bytes, *inputs: Result) -> Resul
             synchronise(pickle.loads(state))
         argument = restore(data, collect(tickets, *inputs).kept.__getitem__)
         with keeping_buffers():
-            value = pickle.loads(pickled)(argument, [0, 0])
+            value = pickle.loads(pickled)(argument, [0, 0, 0])
         return Result(*SplittingPickler.split((value, None), Bulky))
     except BaseException as error:
         return Result(pickling.dumps((None, PackedError.pack(error))), [])

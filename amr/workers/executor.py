@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from amr.workers.job_code import JobCode, PickledFunction
-from amr.workers.protocol import UNTIMED
+from amr.workers.protocol import CALL, PULSE, TIMEOUT, UNTIMED, Cursor
 from amr.workers.remote import Remote
 
 
@@ -38,6 +38,11 @@ class Executor:
     slots = 1
     profile = Profile()
 
+    @property
+    def busy(self) -> int:
+        """How many workers are running a function now."""
+        return 0
+
     async def run(self, function: PickledFunction, argument: object, timeout: float | None) -> Any:
         """The function's result. `timeout` is for each of the calls that its cursor shows."""
         raise NotImplementedError
@@ -61,15 +66,19 @@ class Stopwatch:
 
     def __init__(self, timeout: float | None) -> None:
         self._timeout = timeout
-        self.interval = min(timeout / 10, 0.25) if timeout else 0.25
+        self.interval = min(timeout / 10, 0.1) if timeout else 0.1
         self._reading: tuple[int, int] | None = None
         self._since = 0.0
 
-    def check(self, call: int, pulse: int, now: float) -> None:
-        if (call, pulse) != self._reading:
-            self._reading, self._since = (call, pulse), now
-        elif self._timeout and not UNTIMED <= call < 0 and now - self._since >= self._timeout:
-            raise Interrupted(timed_out(self._timeout), call)
+    def check(self, cursor: Cursor, now: float) -> None:
+        call = cursor[CALL]
+        timeout = cursor[TIMEOUT] / 1000 if call >= 0 and cursor[TIMEOUT] else self._timeout
+        if (call, cursor[PULSE]) != self._reading:
+            self._reading, self._since = (call, cursor[PULSE]), now
+        elif timeout and not UNTIMED <= call < 0 and now - self._since >= timeout:
+            raise Interrupted(timed_out(timeout), call)
+        if timeout:
+            self.interval = min(self.interval, timeout / 10)
 
 
 def timed_out(timeout: float) -> TimeoutError:

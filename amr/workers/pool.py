@@ -13,7 +13,7 @@ from amr.workers import pickling
 from amr.workers.executor import Executor, Interrupted, Stopwatch
 from amr.workers.job_code import PickledFunction
 from amr.workers.process import Worker
-from amr.workers.protocol import CALL, PULSE
+from amr.workers.protocol import CALL
 from amr.workers.supervisor import Supervisor
 
 _PATIENCE = 0.12  # how long a job with no worker waits behind other jobs' slow calls
@@ -28,6 +28,10 @@ class ProcessPool(Executor):
         self._supervisor = supervisor
         self._gate = FairSemaphore(slots)
         self._finished = 0
+
+    @property
+    def busy(self) -> int:
+        return self._gate.size - self._gate.free
 
     def warm_up(self, preload: Sequence[str]) -> None:
         self._supervisor.warm(self.slots, preload)
@@ -80,7 +84,7 @@ class ProcessPool(Executor):
             while not (await asyncio.wait([exchange], timeout=stopwatch.interval))[0]:
                 if worker.process.poll() is not None:
                     break  # a child that it forked keeps the socket open
-                stopwatch.check(worker.cursor[CALL], worker.cursor[PULSE], loop.time())
+                stopwatch.check(worker.cursor, loop.time())
         except asyncio.CancelledError:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([exchange], timeout=_GRACE)

@@ -12,14 +12,15 @@ from amr.workers.pickling import Buffer
 
 
 class Cursor(Protocol):
-    """Two integers that outlive a worker: which call it is in, and a sign of life."""
+    """Integers that outlive a worker: which call it is in, a sign of life, and the milliseconds
+    that its step allows a call, if the step has a timeout of its own."""
 
     def __getitem__(self, slot: int, /) -> int: ...
     def __setitem__(self, slot: int, value: int, /) -> None: ...
 
 
-CALL, PULSE = 0, 1
-CURSOR_BYTES = 16
+CALL, PULSE, TIMEOUT = 0, 1, 2
+CURSOR_BYTES = 24
 # In the CALL slot, numbers from 0 name a call of a user's function. Otherwise:
 UNSTARTED = -1
 UNTIMED = -2  # in amr's own code

@@ -50,6 +50,10 @@ class Supervisor:
     def in_use(self) -> bool:
         return self._folder is not None
 
+    @property
+    def workers(self) -> int:
+        return len(self._workers)
+
     def acquire_folder(self) -> str:
         """A private folder that lasts until all who acquired it have released it."""
         with self._lock:

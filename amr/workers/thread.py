@@ -9,7 +9,7 @@ import anyio
 
 from amr.workers.executor import Executor, Profile, Stopwatch
 from amr.workers.job_code import PickledFunction
-from amr.workers.protocol import CALL, PULSE, UNSTARTED
+from amr.workers.protocol import UNSTARTED
 
 _GRACE = 0.1
 
@@ -39,7 +39,7 @@ class ThreadExecutor(Executor):
 
     async def run(self, function: PickledFunction, argument: object, timeout: float | None) -> Any:
         loop = asyncio.get_running_loop()
-        cursor, stopwatch = _Cursor((UNSTARTED, 0)), Stopwatch(timeout)
+        cursor, stopwatch = _Cursor((UNSTARTED, 0, 0)), Stopwatch(timeout)
 
         def call() -> tuple[Any, BaseException | None]:
             try:
@@ -52,7 +52,7 @@ class ThreadExecutor(Executor):
         )
         try:
             while not (await asyncio.wait([running], timeout=stopwatch.interval))[0]:
-                stopwatch.check(cursor[CALL], cursor[PULSE], loop.time())
+                stopwatch.check(cursor, loop.time())
         finally:
             cursor.abandoned = True
             if not running.done():

@@ -190,11 +190,11 @@ def test_a_large_share_is_deferred_once_its_step_proves_slow():
             yield chunk
 
     reducer, settings = sorting.Sort(keyed=False), TaskSettings(1 << 24)
-    task = Task(settings, Allotment(), [0, 0])
+    task = Task(settings, Allotment(), [0, 0, 0])
     ((_, run),) = reducer.combine(iter([Chunk(range(2000), None)]), task)
     share = Reduction(0, 1, 1 << 20, [run], sorting.Share(0, 1))
     program = Program((Finish(reducer, True), slowly), Collect(), settings)
-    result = program(TaskInput([share], Allotment()), [0, 0])
+    result = program(TaskInput([share], Allotment()), [0, 0, 0])
     ((spans, ((_, done),)),), (deferred,) = result.outputs, result.deferred
     assert (spans, deferred.span, result.rows_owed) == ([(0, 0.5)], (0.5, 1), 0)
     assert (list(done), sum(deferred.counts)) == ([[0]], 1999)

@@ -27,7 +27,7 @@ JAPANESE = "これは日本語の文章です。 単語を数えます\n\n表示
 
 def read(reader, parts):
     program = Program((reader,), Collect(), TaskSettings(1 << 20, skip_errors=True))
-    task = Task(program.settings, Allotment(), [0, 0])
+    task = Task(program.settings, Allotment(), [0, 0, 0])
     chunks = program.run_steps(parts, task)
     records = [(r, c.locate(n)[1]) for c in chunks for n, r in enumerate(c.records)]
     return records, [fault.origin[1] for fault in task.result.faults]

@@ -15,9 +15,9 @@ import pytest
 
 import amr
 from amr.common.statuses import retry_after
+from amr.redaction import redact
 from amr.storage import compression
 from amr.storage.http.addresses import is_public
-from amr.storage.http.redaction import redact
 from tests.support.helpers import output_of, script
 from tests.support.server import Server, endless, reply
 

@@ -9,8 +9,8 @@ import struct
 import pytest
 
 import amr
+from amr.redaction import redact
 from amr.storage.http import rules
-from amr.storage.http.redaction import redact
 from tests.support.server import reply
 
 

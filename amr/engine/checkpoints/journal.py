@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from math import ceil, floor
@@ -14,18 +13,17 @@ from typing import Any, NamedTuple
 import anyio
 
 from amr.engine.checkpoints import plain_data
+from amr.engine.checkpoints.calls import Occurrences, StepLedger
+from amr.engine.checkpoints.instances import Classes, ClassName
 from amr.engine.checkpoints.recorder import Replay, load, record
 from amr.engine.checkpoints.store import Store
-from amr.engine.loop.context import Context
-from amr.engine.loop.failures import log
-from amr.engine.loop.journal import Journal, Journals, Replaying
-from amr.engine.loop.stage import Branch
+from amr.engine.loop.journal import Journal, Replaying
+from amr.engine.loop.stage import Await, Batch, Branch, Stage
 from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Point, Span
 from amr.engine.task.parts import RECORD_WEIGHT, Part, Records
 from amr.engine.task.task import Recording, TaskResult
-from amr.errors import JobError
-from amr.report import describe
+from amr.errors import UsageError
 
 
 class EntryInfo(NamedTuple):
@@ -39,6 +37,8 @@ class EntryInfo(NamedTuple):
     """Whether its source can cut the input at its start, and at its end."""
     counters: dict[CounterName, int]
     guessed_encoding: str | None
+    classes: tuple[ClassName, ...] = ()
+    """Those that its records are instances of."""
 
 
 class _Entry(NamedTuple):
@@ -49,60 +49,36 @@ class _Entry(NamedTuple):
     info: EntryInfo
 
 
-class Checkpoint(Journals):
-    """One run's use of a checkpoint folder.
-
-    What the run did not use is removed if it reads to the end, unless it read nothing, as after a
-    mistyped name.
-    """
+class Entries:
+    """The stored output of inputs, and which of it this run has used or replaced."""
 
     store: Store
 
-    def __init__(self, folder: str, recipes: Mapping[Branch, bytes]) -> None:
-        self._folder, self._recipes = folder, recipes
+    def __init__(self) -> None:
         self.stored: dict[bytes, list[_Entry]] = {}
         self.superseded: list[int] = []
         self.seen: set[bytes] = set()
+        self.classes = Classes()
 
-    def journal_for(self, branch: object, state: Replaying) -> Journal:
-        recipe = self._recipes.get(branch) if isinstance(branch, Branch) else None
-        return StoringJournal(self, recipe, state) if recipe else Journal()
-
-    def _load(self) -> None:
-        for row in self.store.open():
+    def load(self, store: Store) -> None:
+        """It blocks."""
+        self.store = store
+        for row in store.open():
             try:
                 entry = _Entry(row.id, row.size, EntryInfo(*plain_data.loads(row.facts)))
                 self.stored.setdefault(row.input, []).append(entry)
             except Exception:
                 self.superseded.append(row.id)
 
-    @asynccontextmanager
-    async def opened(self, context: Context) -> AsyncIterator[None]:
-        in_thread, folder, report = anyio.to_thread.run_sync, self._folder, context.report
-        try:
-            store = self.store = Store(folder)
-        except OSError as error:
-            raise JobError(f"cannot use the checkpoint folder: {describe(error)}") from error
-        with closing(store):
-            if not store.try_to_claim():
-                log.info("waiting for another run that uses %r", folder)
-                report.status = "waiting for another run's checkpoint"
-                while not store.try_to_claim():
-                    if anyio.current_time() > context.deadline:
-                        raise JobError(f"another run was still using {folder} at the deadline")
-                    await anyio.sleep(0.05)
-                report.status = ""
-            await in_thread(self._load)
-            yield
-            if report.done and not report.pending:
-                for key in self.stored.keys() - self.seen:
-                    self.keep_only(key, [])
-            await in_thread(store.change, self.superseded, [])
-
     def keep_only(self, key: bytes, kept: list[_Entry]) -> None:
-        ids = {entry.id for entry in kept}
-        self.superseded += [entry.id for entry in self.stored.get(key, ()) if entry.id not in ids]
-        self.stored[key] = kept
+        if entries := self.stored.get(key):
+            ids = {entry.id for entry in kept}
+            self.superseded += [entry.id for entry in entries if entry.id not in ids]
+            self.stored[key] = kept
+
+    def drop_unseen(self) -> None:
+        for key in self.stored.keys() - self.seen:
+            self.keep_only(key, [])
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -130,18 +106,36 @@ class _Unfinished(NamedTuple):
 class StoringJournal(Journal):
     """Replays a branch's stored output, and stores its new output."""
 
-    def __init__(self, checkpoint: Checkpoint, recipe: bytes, state: Replaying) -> None:
-        self._checkpoint, self._recipe, self._state = checkpoint, recipe, state
+    def __init__(self, entries: Entries, branch: Branch, recipe: bytes, state: Replaying) -> None:
+        self._entries, self.recipe, self._state = entries, recipe, state
         self._unfinished: dict[int, _Unfinished] = {}
         self.cut_points: set[Point] = set()
         self.recorder = record
+        self.ledgers: list[StepLedger] = []
+        self.has_replayed = False
+        assert not isinstance(branch.source, Stage)
+        coroutines = sum(isinstance(step, Await) for step in branch.steps)
+        # Then the stored calls hold all that there is, unless one of them cannot be stored.
+        self._has_only_calls = branch.source.yields_records and 0 < coroutines == len(branch.steps)
+        mixes_inputs = any(isinstance(step, Batch) for step in branch.steps)
+        self.stores = not (mixes_inputs or (self._has_only_calls and coroutines == 1))
+        is_pure = all(step.builtin for step in branch.steps)
+        self._occurrences = None if is_pure else Occurrences()
+
+    @property
+    def is_recording(self) -> bool:
+        return self.stores and (not self._has_only_calls or self._covers_calls)
+
+    @property
+    def _covers_calls(self) -> bool:
+        return any(ledger.has_unstorable for ledger in self.ledgers)
 
     def _key(self, identity: object) -> bytes:
-        data = self._recipe + plain_data.dumps(identity, canonical=True)
+        data = self.recipe + plain_data.dumps(identity, canonical=True)
         return hashlib.blake2b(data, digest_size=20).digest()
 
     def version_of(self, identity: object) -> Any:
-        if not (entries := self._checkpoint.stored.get(self._key(identity))):
+        if not (entries := self._entries.stored.get(self._key(identity))):
             return None
         version = entries[0].info.version
         return None if _gaps(_usable(entries, version)) else version
@@ -150,21 +144,39 @@ class StoringJournal(Journal):
         self._begin(number, self._key(identity), version, ())
 
     async def resume_items(self, items: Records, put: Callable[[Part], Awaitable[None]]) -> None:
-        for number, value in enumerate(items.values, int(items.start)):
-            if await self.resume(number, value, version=""):  # an item is known by its value
-                await put(Records.of(number, number + 1, [value]))
+        if not (self.stores or self._entries.stored):
+            await put(items)
+            return
+        first = 0
+        for index, value in enumerate(items.values):
+            key = self._key(
+                value
+            )  # an item is known by its value, and by how many equals it follows
+            if self._occurrences and (earlier := self._occurrences.before(key)):
+                key = self._key((key, earlier))
+            if not self._entries.stored.get(key):
+                self._begin(int(items.start) + index, key, "", ())
+                continue
+            if first < index:
+                await put(items.slice(first, index))
+            first = index + (not await self._resume(int(items.start) + index, key, ""))
+        if first < len(items.values):
+            await put(items.slice(first, len(items.values)))
 
     def _begin(self, number: int, key: bytes, version: object, kept: Sequence[_Entry]) -> None:
         """From now on, store this input's output, in place of all but the `kept` entries."""
-        if key not in self._checkpoint.seen:  # an input may be named twice
-            self._checkpoint.seen.add(key)
-            self._checkpoint.keep_only(key, list(kept))
-            if version is not None:
+        if key not in self._entries.seen:  # an input may be named twice
+            self._entries.seen.add(key)
+            self._entries.keep_only(key, list(kept))
+            if version is not None and self.stores:
                 self._unfinished[number] = _Unfinished(key, version, {})
 
     async def resume(self, number: int, identity: object, version: object) -> list[Span]:
-        state, report, key = self._state, self._state.context.report, self._key(identity)
-        usable = _usable(self._checkpoint.stored.get(key, []), version)
+        return await self._resume(number, self._key(identity), version)
+
+    async def _resume(self, number: int, key: bytes, version: object) -> list[Span]:
+        state, report = self._state, self._state.context.report
+        usable = _usable(self._entries.stored.get(key, []), version)
         self._begin(number, key, version, usable)
         for entry, size, info in usable:
             if info.counters:
@@ -172,8 +184,11 @@ class StoringJournal(Journal):
             if info.guessed_encoding:
                 report.guessed_encodings[str(state.name_of(number))] = info.guessed_encoding
             span = number + info.start, number + info.end
-            path = self._checkpoint.store.path
-            await state.replay(Replay(*span, size + RECORD_WEIGHT, path, entry))
+            classes = {name: self._entries.classes[name] for name in info.classes}
+            self.has_replayed = True
+            await state.replay(
+                Replay(*span, size + RECORD_WEIGHT, self._entries.store.path, entry, classes)
+            )
         gaps = [(number + start, number + end) for start, end in _gaps(usable)]
         report.reused += not gaps
         return gaps
@@ -181,15 +196,15 @@ class StoringJournal(Journal):
     async def remember(self, values: Sequence[tuple[object, object, object]]) -> None:
         entries = []
         for identity, version, value in values:
-            self._checkpoint.seen.add(key := self._key(identity))
-            self._checkpoint.keep_only(key, [])
+            self._entries.seen.add(key := self._key(identity))
+            self._entries.keep_only(key, [])
             info = plain_data.dumps(tuple(EntryInfo(version, 0, 1, True, True, {}, None)))
             entries.append((key, info, plain_data.dumps(value)))
         await self._store(entries)
 
     async def recall(self, identity: object) -> Any:
-        self._checkpoint.seen.add(key := self._key(identity))
-        read = partial(self._checkpoint.store.records_of, self._checkpoint.stored[key][0].id)
+        self._entries.seen.add(key := self._key(identity))
+        read = partial(self._entries.store.records_of, self._entries.stored[key][0].id)
         return plain_data.loads(await anyio.to_thread.run_sync(read))
 
     def count(self, number: int, within: Part, increments: Counter[CounterName]) -> None:
@@ -207,6 +222,8 @@ class StoringJournal(Journal):
             await anyio.to_thread.run_sync(load, [p for p in parts if isinstance(p, Replay)])
 
     async def after(self, parts: Sequence[Part], result: TaskResult, from_source: bool) -> None:
+        if result.unstorable and (self._covers_calls or not self.ledgers):
+            raise UsageError(f"a record cannot be stored: {result.unstorable}")
         # A batch holds at most one part of any input.
         if from_source:
             spans = (span for output in result.outputs for span in output.spans)
@@ -222,9 +239,9 @@ class StoringJournal(Journal):
 
     async def _store(self, entries: list[tuple[bytes, bytes, bytes]]) -> None:
         if entries:
-            superseded, self._checkpoint.superseded = self._checkpoint.superseded, []
+            superseded, self._entries.superseded = self._entries.superseded, []
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(self._checkpoint.store.change, superseded, entries)
+                await anyio.to_thread.run_sync(self._entries.store.change, superseded, entries)
 
     def _note_on(self, number: int, part: Part) -> _Note:
         notes = self._unfinished[number].notes if number in self._unfinished else {}
@@ -254,6 +271,7 @@ class StoringJournal(Journal):
             recording.end == number + 1 or recording.end in self.cut_points,
             dict(counters),
             guesses.get(name) if isinstance(name, str) else None,
+            recording.classes,
         )
         return unfinished.key, plain_data.dumps(tuple(info)), recording.records
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from math import ceil, floor
 
 from amr.engine.checkpoints import plain_data
+from amr.engine.checkpoints.instances import Classes, ClassName
 from amr.engine.checkpoints.store import read_records
 from amr.engine.task.chunks import Chunk
 from amr.engine.task.parts import Part
@@ -21,11 +22,15 @@ class Replay(Part):
 
     path: str
     entry: int
+    classes: dict[ClassName, type]
     records: bytes = b""
 
     def chunks(self, task: Task) -> Iterator[Chunk]:
         for data in plain_data.loads(self.records):
-            yield Chunk(plain_data.loads(data), lambda _: (int(self.start), None))
+            yield Chunk(
+                plain_data.loads(data, Classes(found=self.classes)),
+                lambda _: (int(self.start), None),
+            )
 
 
 def load(replays: list[Replay]) -> None:
@@ -43,23 +48,29 @@ def record(program: Program, parts: Sequence[Part], task: Task) -> Iterator[Chun
         if stored:
             for part in group:
                 yield from part.chunks(task)
-        else:
+        elif task.is_recorded:
             yield from _record_new(program, list(group), task)
+        else:
+            yield from program.run_steps(list(group), task)
 
 
 def _record_new(program: Program, parts: list[Part], task: Task) -> Iterator[Chunk]:
     recorded: dict[int, list[bytes]] = {}
-    size = 0
+    classes: set[ClassName] = set()
+    size, result = 0, task.result
     for chunk in program.run_steps(parts, task):
         for number, some in chunk.by_input():
             records = program.sink.condensed(some.records)
-            if size <= task.memory:  # beyond that, this batch will just be redone
-                recorded.setdefault(number, []).append(plain_data.dumps(list(records)))
-                size += len(recorded[number][-1])
+            try:
+                if size <= task.memory:  # beyond that, this batch will just be redone
+                    encoded = plain_data.dumps(list(records), classes=classes)
+                    recorded.setdefault(number, []).append(encoded)
+                    size += len(encoded)
+            except plain_data.UnstorableError as error:
+                result.unstorable, size = str(error), task.memory + 1
             yield Chunk(records, some.locate)
     for part in parts if size <= task.memory else ():
         for number in range(floor(part.start), ceil(part.end)):
             start, end = max(part.start, number), min(part.end, number + 1)
-            task.result.recordings.append(
-                Recording(start, end, plain_data.dumps(recorded.get(number, [])))
-            )
+            records_of_input = plain_data.dumps(recorded.get(number, []))
+            result.recordings.append(Recording(start, end, records_of_input, tuple(classes)))

@@ -3,97 +3,68 @@
 from __future__ import annotations
 
 import asyncio
-import math
-import sys
 from collections import Counter, deque
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from itertools import count, groupby, repeat
-from operator import is_
+from itertools import count, repeat
+from time import perf_counter
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from amr.common.aio import Signal
-from amr.common.copying import SavedArguments, Snapshot, is_frozen
+from amr.common.copying import Snapshot, is_frozen
 from amr.common.mutable_types import ATOMS
-from amr.common.read_ahead import ReadAhead
-from amr.common.retry import error_to_report
-from amr.engine.loop.branch import BranchState
-from amr.engine.loop.failures import log
+from amr.engine.loop.batch_replay import Group
+from amr.engine.loop.branch import BranchState, Fault, Route
+from amr.engine.loop.call_sets import RUNNING, CallSet, OneByOne
+from amr.engine.loop.calling import Caller
 from amr.engine.loop.inbox import BatchSizer, Inbox
+from amr.engine.loop.ledger import Ledger, Stored
 from amr.engine.loop.stage import Await
 from amr.engine.task import counters
-from amr.engine.task.calls import COLLECTIONS, DROPPED, may_retry
+from amr.engine.task.calls import DROPPED, Call, may_split
 from amr.engine.task.chunks import Chunk
 from amr.engine.task.counters import CounterName
-from amr.engine.task.parts import RECORD_WEIGHT, Part, Records
+from amr.engine.task.parts import RECORD_WEIGHT, Records
 from amr.engine.task.task import FailedAttempts
-from amr.errors import CtrlC
-from amr.workers.executor import timed_out
 
-_RUNNING: Any = object()
-_PASSED_ON: Any = object()
 _STRAGGLER_WAIT = 0.02
-
-
-class _Batch:
-    """The calls for one part. Finished runs of them move on without waiting for stragglers."""
-
-    __slots__ = ("arguments", "chunk", "left", "left_when_seen", "part", "results")
-
-    def __init__(self, part: Records, step: Await) -> None:
-        self.part = part
-        self.chunk = Chunk(part.values, part.origin)
-        self.arguments = step.arguments(self.chunk)
-        self.results = [_RUNNING] * len(self.arguments.records)
-        self.left = self.left_when_seen = len(self.results)
-
-    def finished_runs(self) -> Iterator[range]:
-        if not self.left and self.left_when_seen == len(self.results):
-            self.left_when_seen = -1
-            yield range(len(self.results))
-        elif self.left < self.left_when_seen:
-            self.left_when_seen, start = self.left, 0
-            ready = [r is not _RUNNING and r is not _PASSED_ON for r in self.results]
-            for is_ready, run in groupby(ready):
-                stop = start + len(list(run))
-                if is_ready:
-                    yield range(start, stop)
-                start = stop
+_QUICK_CALL = 0.02
 
 
 class AsyncSegment:
-    """Runs one coroutine step, and gives its records to `emit`.
+    """Runs one step's calls from the loop, and gives its records to `emit`.
 
     A fixed set of runners takes calls from one queue: a task per call would cost more than most
     calls do.
     """
 
     def __init__(
-        self, state: BranchState, step: Await, emit: Callable[[Records], Awaitable[None]]
+        self,
+        state: BranchState,
+        step: Call,
+        emit: Callable[[Records], Awaitable[None]],
+        route: Route,
     ) -> None:
-        self._state, self._step, self._emit = state, step, emit
-        self._policy = state.context.policy
-        self._call = step.function
-        if step.expands:
-            self._call = self._collect
-        if self._policy.timeout:
-            self._call = _with_timeout(self._call, self._policy.timeout)
+        self._state, self._step, self._emit, self._route = state, step, emit, route
+        self._caller = Caller(step, context := state.context)
+        self._running = self._caller.running
+        self.concurrency = context.slots
+        if isinstance(step, Await):
+            self.concurrency = step.options.concurrency or context.policy.concurrency
         grain = step.size or 1
-        weight = max(self._policy.concurrency // grain, 1) * grain * RECORD_WEIGHT
-        self.inbox = Inbox(BatchSizer(weight, 0, 0.05 if step.size else 0, weight, weight, grain))
-        self._queue: deque[tuple[_Batch, int, Any]] = deque()
-        self._batches: list[_Batch] = []
+        weight = max(self.concurrency // grain, 1) * grain * RECORD_WEIGHT
+        self.inbox = Inbox(BatchSizer(weight, 0, 0, weight, weight, grain))
+        self._queue: deque[tuple[CallSet, int, Any]] = deque()
+        self._sets: list[CallSet] = []
         self._runners: set[asyncio.Task[Any]] = set()
         self._variables = copy_context()
-        self._spawned = 0
-        self._work, self._hungry, self._progress = Signal(), Signal(), Signal()
+        self._spawned = self._unfinished = 0
+        self._work, self._hungry, self._progress, self._freed = (Signal() for _ in range(4))
         self._passing_on = anyio.Lock(fast_acquire=True)
-        self._fed = self._stopping = False
-        self._arguments = SavedArguments(calls_overlap=True)
+        self._fed = self._is_awaited = False
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
@@ -103,187 +74,230 @@ class AsyncSegment:
             finally:
                 # One native cancellation each, and not anyio's repeated one, which would cut
                 # short every await in a user's `finally`.
-                self._stopping = True
+                self._caller.is_stopping = True
                 for runner in self._runners:
                     runner.cancel()
 
+    async def room(self) -> int:
+        """Wait until more records could be called at once, and say how many.
+
+        Quick calls get as many again in reserve, or they would spend their time waiting for those.
+        """
+        figures = self._running.figures
+        while True:
+            is_quick = figures.seconds < _QUICK_CALL * figures.done and not self._step.options.rates
+            if (
+                room := self.concurrency * (1 + is_quick) - self._unfinished - self.inbox.records
+            ) > 0:
+                return room
+            self._is_awaited = True
+            await self._freed.wait()
+
     async def _feed(self, group: TaskGroup) -> None:
         while True:
-            while len(self._queue) >= self._policy.concurrency:
+            while len(self._queue) >= self.concurrency:
                 await self._hungry.wait()
             await self._state.sink.room_to_work(self._state.branch)
             if not (parts := await self.inbox.take()):
                 break
+            sets = [CallSet(part, self._step) for part in parts if isinstance(part, Records)]
+            self._unfinished += sum(calls.left for calls in sets)
             async with self._passing_on:  # so a full queue downstream holds us back
-                for part in self._divided(parts):
-                    batch = _Batch(part, self._step)
-                    self._batches.append(batch)
-                    self._queue.extend(zip(repeat(batch), count(), batch.arguments.records))
+                for calls in sets:
+                    self._enqueue(calls)
             self._progress.notify()
             wanted = len(self._queue) - self._work.notify(len(self._queue))
-            for _ in range(min(wanted, self._policy.concurrency - self._spawned)):
+            for _ in range(min(wanted, self.concurrency - self._spawned)):
                 self._spawned += 1
                 self._spawn(group)
         self._fed = True
         self._progress.notify()
 
-    def _divided(self, parts: list[Part]) -> Iterator[Records]:
-        """The parts, cut by input if a checkpoint needs calls that never mix two inputs."""
-        for part in parts:
-            assert isinstance(part, Records)
-            yield from (
-                part.by_input() if self._step.size and self._state.journal.recorder else [part]
-            )
+    def _enqueue(self, calls: CallSet) -> None:
+        self._sets.append(calls)
+        entries = zip(repeat(calls), count(), calls.arguments.records)
+        if not (self._running.ledger and calls.left and self._reuse(calls, self._running.ledger)):
+            self._queue.extend(entries)
+        elif calls.left:
+            self._queue.extend(entry for entry in entries if calls.results[entry[1]] is RUNNING)
+
+    def _reuse(self, calls: CallSet, ledger: Ledger) -> bool:
+        """Fill in the results that are stored, and say whether there are any."""
+        stored: dict[int, Stored] = {}
+        if not isinstance(part := calls.part, Group):
+            calls.keys = ledger.keys_for(part.values)
+            stored = ledger.look_up(calls.keys)
+        else:
+            calls.keys = part.keys
+            if part.stored and (call := ledger.look_up_batch(part.stored, part.keys)):
+                stored = {0: call}
+        for index, (calls.results[index], increments) in stored.items():
+            if increments:
+                self._credit(calls.part, calls.arguments, index, list(increments))
+        if len(stored) in (0, calls.left):
+            self._state.note_calls(calls.inputs(), were_stored=bool(stored))
+        else:
+            self._state.note_calls(calls.inputs(list(stored)), were_stored=True)
+            missing = [index for index in range(calls.left) if index not in stored]
+            self._state.note_calls(calls.inputs(missing), were_stored=False)
+        calls.left -= len(stored)
+        self._unfinished -= len(stored)
+        self._running.figures.reused += len(stored)
+        self._freed.notify()
+        return bool(stored)
 
     async def _pass_on_results(self) -> None:
         last_sweep = anyio.current_time()
-        while self._batches or not self._fed:
-            if not self._batches:
+        while self._sets or not self._fed:
+            if not self._sets:
                 await self._progress.wait()
-            elif all(batch.left for batch in self._batches):
+            elif all(calls.left for calls in self._sets):
                 await self._progress.wait_at_most(_STRAGGLER_WAIT)
             if sweep := anyio.current_time() - last_sweep >= _STRAGGLER_WAIT / 2:
                 last_sweep = anyio.current_time()
             async with self._passing_on:
-                ready = [batch for batch in self._batches if sweep or not batch.left]
-                self._batches = [batch for batch in self._batches if batch.left]
-                for batch in ready:
-                    for run in batch.finished_runs():
-                        await self._emit(self._records(batch, run))
-
-    def _records(self, batch: _Batch, run: range) -> Records:
-        results = batch.results[run.start : run.stop]
-        batch.results[run.start : run.stop] = repeat(_PASSED_ON, len(run))
-        any_dropped = any(map(is_, results, repeat(DROPPED)))
-        chunk = self._step.shape(batch.arguments.slice(run.start, run.stop), results, any_dropped)
-        part, size = batch.part, self._step.size or 1
-        origins = None
-        if part.origins is not None or self._step.verb != "map" or any_dropped:
-            origins = list(map(chunk.locate, range(len(chunk.records))))
-        start = part.point(run.start * size)
-        end = part.point(run.stop * size) if part.values else part.end
-        return Records.of(start, end, chunk.records, origins)
+                ready = [calls for calls in self._sets if sweep or not calls.left]
+                self._sets = [calls for calls in self._sets if calls.left]
+                for calls in ready:
+                    for part in calls.finished_parts():
+                        await self._emit(part)
 
     async def _runner(self, group: TaskGroup) -> None:
-        if self._stopping:
+        caller, context = self._caller, self._state.context
+        if caller.is_stopping:
             return
         task = asyncio.current_task()
         assert task
         self._runners.add(task)
         increments: counters.Increments = []
         counters.uncommitted.set(increments)
-        queue, call, places = self._queue, self._call, self._state.context.places
-        shared, untouched = self._state.context.sharers > 1, copy_context()
+        queue, function, figures = self._queue, caller.function, self._running.figures
+        places = self._running.places
+        if (
+            not places
+            and isinstance(self._step, Await)
+            and (context.sharers > 1 or context.is_part)
+        ):
+            places = context.places
+        untouched = copy_context()
         with anyio.CancelScope(shield=True):
             # No call may see the context variables that another one set.
-            while not self._stopping and copy_context() == untouched:
+            while not caller.is_stopping and copy_context() == untouched:
                 try:
                     if not queue:
                         await self._work.wait()
                         continue
-                    if shared:
+                    if places:
                         await places.acquire(self)
+                        if not queue:
+                            places.release(self)
+                            continue
                 except asyncio.CancelledError:
                     break
-                if not queue:
-                    places.release(self)
-                    continue
-                batch, index, argument = queue.popleft()
-                if not index:
+                calls, index, argument = queue.popleft()
+                if not index or not queue:
                     self._hungry.notify()
                 is_plain = type(argument) in ATOMS or is_frozen(argument)
-                saved = None if is_plain else self._arguments.save(argument)
+                saved = None if is_plain else caller.arguments.save(argument)
                 try:
-                    result = await call(argument)
+                    if caller.is_unthrottled:  # the hot path: `attempt`, without its coroutine
+                        figures.in_flight, started = figures.in_flight + 1, perf_counter()
+                        try:
+                            result = await function(argument)
+                        except Exception as error:
+                            caller.failed(error)
+                            raise
+                        finally:
+                            figures.in_flight -= 1
+                            figures.seconds += perf_counter() - started
+                        figures.done += 1
+                    else:
+                        result = await caller.attempt(argument)
                 except BaseException as error:
-                    result = await self._recover(batch, index, error, saved, increments)
+                    result = await self._recover(calls, index, error, saved, increments)
                 finally:
                     if saved:
-                        self._arguments.release(saved)
-                    if shared:
+                        caller.arguments.release(saved)
+                    if places:
                         places.release(self)
+                if calls.keys and result is not DROPPED and type(result) is not OneByOne:
+                    self._store(calls, index, result, increments)
                 if increments:
-                    self._credit(batch.part, batch.arguments, index, increments)
-                batch.results[index] = result
-                batch.left -= 1
-                if not batch.left:
+                    self._credit(calls.part, calls.arguments, index, increments)
+                calls.results[index] = result
+                calls.left -= 1
+                self._unfinished -= 1
+                if self._is_awaited:
+                    self._is_awaited = False
+                    self._freed.notify()
+                if not calls.left:
                     self._progress.notify()
                     self._hungry.notify()
         self._runners.remove(task)
-        if not self._stopping:
+        if not caller.is_stopping:
             self._spawn(group)
 
     def _spawn(self, group: TaskGroup) -> None:
         self._variables.run(group.start_soon, self._runner, group)
 
+    def _store(
+        self, calls: CallSet, index: int, result: Any, increments: counters.Increments
+    ) -> None:
+        assert self._running.ledger
+        if self._step.size:
+            self._running.ledger.store_batch(calls.keys, (result, increments))
+            return
+        if self._step.verb in ("filter", "for_each"):
+            result = self._step.verb == "filter" and bool(result)
+        self._running.ledger.store(calls.keys[index], (result, increments))
+
     async def _recover(
         self,
-        batch: _Batch,
+        calls: CallSet,
         index: int,
         error: BaseException,
         saved: Snapshot | None,
         increments: counters.Increments,
     ) -> Any:
         """The result of a call that has failed once, or DROPPED."""
-        own = batch.arguments.slice(index, index + 1)
-        records = self._step.batch(batch.chunk, index) if self._step.size else own
-        result = await self._retry(own.records[0], error, saved, increments)
+        caller, records = self._caller, calls.records_of(index)
+        result = await caller.retry(calls.arguments.records[index], error, saved, increments)
         if not isinstance(result, FailedAttempts):
             return result
-        if len(records.records) == 1 or not may_retry(tuple(records.records)):
-            return await self._blame(records, result, batch.part)
-        results: list[Any] = []
+        if not may_split(records.records, result.error):
+            return await self._blame(records, result, calls.part)
+        each = OneByOne([] for _ in records.records)
         for place, record in enumerate(records.records):  # so that only bad records are blamed
-            if self._stopping:
+            if caller.is_stopping:
                 break
             try:
-                result = await self._call([record])
+                result = await caller.attempt([record])
             except BaseException as raised:
-                result = await self._retry([record], raised, saved and saved.of(record), increments)
+                result = await caller.retry(
+                    [record], raised, saved and saved.of(record), increments
+                )
             if isinstance(result, FailedAttempts):
-                await self._blame(records.slice(place, place + 1), result, batch.part)
-            else:
-                results += result
-                self._credit(batch.part, records, place, increments)
-        return results
+                await self._blame(records.slice(place, place + 1), result, calls.part)
+                continue
+            each[place] = result
+            if calls.keys and self._running.ledger:
+                self._running.ledger.store_batch([calls.keys[place]], (result, increments))
+            self._credit(calls.part, records, place, increments)
+        return each
 
-    async def _retry(
-        self,
-        argument: object,
-        error: BaseException,
-        saved: Snapshot | None,
-        increments: counters.Increments,
-    ) -> Any:
-        """The result of a later attempt, or else `FailedAttempts`."""
-        latest = error
-        for attempts in count(1):
-            increments.clear()
-            if isinstance(latest, KeyboardInterrupt):
-                raise CtrlC from latest
-            if self._stopping:
-                break
-            if saved:
-                self._arguments.restore(saved)
-            delay = self._policy.retry.delay(error, attempts)
-            if delay is None or not may_retry(argument):
-                break
-            try:
-                log.debug("retrying %s after %r", self._step.name, latest)
-                self._state.context.report.retries += 1
-                await asyncio.sleep(delay)
-                return await self._call(argument)
-            except BaseException as raised:
-                error, latest = error_to_report(error, raised), raised
-        return FailedAttempts(attempts, error)
-
-    async def _blame(self, records: Chunk, failed: FailedAttempts, part: Part) -> Any:
-        for origin in () if self._stopping else map(records.locate, range(len(records.records))):
+    async def _blame(self, records: Chunk, failed: FailedAttempts, part: Records) -> Any:
+        if self._caller.is_stopping:
+            return DROPPED
+        self._running.figures.failed += 1
+        for index, record in enumerate(records.records):
+            origin = records.locate(index)
             self._state.journal.mark_failed(origin[0], part)
-            await self._state.fail(origin, failed.error, failed.attempts, ends_input=False)
+            fault = Fault(origin, failed.error, failed.attempts, False, record, self._running.label)
+            await self._route.fail(fault, max(part.start, origin[0]))
         return DROPPED
 
     def _credit(
-        self, part: Part, arguments: Chunk, index: int, increments: counters.Increments
+        self, part: Records, arguments: Chunk, index: int, increments: counters.Increments
     ) -> None:
         totals: Counter[CounterName] = Counter()
         for name, amount in increments:
@@ -292,36 +306,3 @@ class AsyncSegment:
         number, _ = arguments.locate(index)
         self._state.count(number, totals)
         self._state.journal.count(number, part, totals)
-
-    async def _collect(self, argument: object) -> list[Any]:
-        """All that one call of `flat_map` or `map_batches` gives."""
-        result = self._step.invoke(argument)
-        if not isinstance(result, AsyncIterable):
-            result = await result
-        if type(result) in COLLECTIONS:
-            return [*result]
-        records = ReadAhead(originals=True)
-        if isinstance(result, AsyncIterable):
-            iterator = aiter(result)
-            with suppress(StopAsyncIteration):
-                while True:
-                    await records.read_one(iterator)
-        else:
-            records.read(self._step.iterate(result), sys.maxsize, math.inf)
-        records.check()
-        return records.ready
-
-
-def _with_timeout(
-    function: Callable[[Any], Awaitable[Any]], seconds: float
-) -> Callable[[Any], Awaitable[Any]]:
-    async def call(argument: object) -> Any:
-        try:
-            async with asyncio.timeout(seconds) as limit:
-                return await function(argument)
-        except TimeoutError as error:
-            if limit.expired():
-                raise timed_out(seconds) from error
-            raise
-
-    return call

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 
 from amr.common.sizes import weigh
@@ -24,7 +25,16 @@ _OVERHEAD = 400
 class FailureLog:
     """Adds failures to a job's report, within its limits, and calls `on_failure`."""
 
-    def __init__(self, report: Report, skip_errors: bool, on_failure: OnFailure | None) -> None:
+    def __init__(
+        self,
+        report: Report,
+        skip_errors: bool,
+        on_failure: OnFailure | None,
+        most: int | None = None,
+    ) -> None:
+        self._most = most
+        self.parent: FailureLog | None = None
+        """That of the whole job, if this is for a part of it."""
         self._report, self._skip_errors, self._on_failure = report, skip_errors, on_failure
         self._kept: list[tuple[tuple[int, ...], int, Failure]] = []
         """A heap whose top is the last failure in input order, with its weight."""
@@ -37,6 +47,9 @@ class FailureLog:
         if self._skip_errors:
             drop_frames(failure.error)
         self._keep(failure, tuple(-n for n in (*place, self._report.failed)))
+        if self.parent:
+            await self.parent.add(failure, (sys.maxsize, 0, 0))
+            return
         if self._on_failure:
             try:
                 if inspect.isawaitable(result := self._on_failure(failure)):
@@ -47,6 +60,9 @@ class FailureLog:
                 raise JobError(f"on_failure raised {describe(error)}", failure) from error
         if not self._skip_errors:
             raise JobError(str(failure), failure) from failure.error
+        if self._most is not None and self._report.failed > self._most:
+            message = f"more than max_failures={self._most} have failed, the latest {failure}"
+            raise JobError(message, failure) from failure.error
         if log.isEnabledFor(logging.INFO):
             log.info("skipped %r", str(failure))
 
@@ -58,6 +74,7 @@ class FailureLog:
             return
         error = failure.error
         weight = _OVERHEAD + weigh(failure.input) + weigh(error.args) + weigh(vars(error))
+        weight += 0 if failure.record is failure.input else weigh(failure.record)
         weight += weigh(getattr(error, "object", None))  # what a UnicodeError is about
         heapq.heappush(self._kept, (order, weight, failure))
         self._weight += weight

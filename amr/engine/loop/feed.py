@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
@@ -23,6 +23,8 @@ class Feed(Protocol):
     """Whether the first step runs on the loop, and so gets records as they are."""
     unread: Callable[[], list[Any]]
     """Set by the source: what it has not admitted yet, for when the deadline cuts it off."""
+    demand: Callable[[], Awaitable[int]]
+    """Waits until the first step can use more records, and says how many."""
     around_attempts: Callable[[Sequence[Part]], AbstractAsyncContextManager[object]]
     """Set by the source: what to hold while a worker reads these parts."""
     on_findings: Callable[[list[Any]], None]
@@ -60,7 +62,14 @@ class Source(Protocol):
 
     @property
     def yields_records(self) -> bool:
-        """Whether its parts are `Records`, which need no worker to read them."""
+        """Whether its parts are `Records`, which need no worker to read them.
+
+        Such a source ends by itself when the job is stopped. Any other is cancelled.
+        """
+
+    @property
+    def is_async(self) -> bool:
+        """Whether its inputs come in their own time."""
 
     def identity(self) -> list[object]:
         """The options that decide what it yields for an input, for a checkpoint's keys."""

@@ -69,17 +69,25 @@ class Inbox:
         self._closed = self._hurried = False
         self.cut_points: Container[Point] = ()
         """No part grows across these points."""
+        self.merges = True
         self.one_part_per_input = False
         """Whether a batch holds at most one part of any input, as a journal needs."""
         self._filled, self._drained = Signal(), Signal()
 
     async def put(self, part: Part) -> None:
+        self._append(part)
+        await self._wait_for_room()
+
+    def _append(self, part: Part) -> None:
         last = self._parts[-1] if self._parts else None
-        if part.start in self.cut_points or not (isinstance(last, Records) and last.absorb(part)):
+        may_merge = self.merges and part.start not in self.cut_points
+        if not (may_merge and isinstance(last, Records) and last.absorb(part)):
             self._parts.append(part)
         self._weight += part.weight
         if last is None or self._has_a_batch():
             self._filled.notify()
+
+    async def _wait_for_room(self) -> None:
         while self._has_a_batch():
             await self._drained.wait()
 
@@ -91,6 +99,14 @@ class Inbox:
 
     def __bool__(self) -> bool:
         return bool(self._parts)
+
+    @property
+    def records(self) -> int:
+        return sum(len(part.values) for part in self._parts if isinstance(part, Records))
+
+    def clear(self) -> None:
+        self._parts.clear()
+        self._weight = 0
 
     def hurry(self) -> None:
         """Let what waits now be taken as it is, since no more will come until it is done."""

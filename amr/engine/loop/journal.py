@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from amr.engine.loop.context import Context
@@ -34,9 +34,16 @@ class Journal:
     """
 
     recorder: Recorder | None = None
-    """If there is one, each input's output is kept apart, and it sees the last segment's."""
+    """If there is one, it runs the last segment's steps, or replays their stored output."""
+    stores = False
+    """Whether each input's output is kept apart, so that it can be stored."""
     cut_points: Container[Point] = ()
     """Where the source cut an input. What lies between two is reused whole or not at all."""
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether the last segment's output is to be stored now."""
+        return False
 
     def version_of(self, identity: object) -> Any:
         """The version of an input that is stored whole, or None."""
@@ -80,6 +87,10 @@ class Journals:
 
     def journal_for(self, branch: object, state: Replaying) -> Journal:
         return Journal()
+
+    def reading(self) -> AbstractContextManager[object]:
+        """The job's stream is read inside this block."""
+        return nullcontext()
 
     def opened(self, context: Context) -> AbstractAsyncContextManager[object]:
         """The job runs inside this block."""

@@ -24,6 +24,8 @@ class Outlet:
     """The `Sink` of the last stage. It puts records in input order for the caller."""
 
     def __init__(self, branches: int, window: int | None, raw_room: int = sys.maxsize) -> None:
+        self.first_window = sys.maxsize
+        """If less than `window`: how far a stream reads ahead at first. It grows as it is read."""
         self.raw_room = raw_room
         """Bytes left for records that wait as they are, and so cannot spill."""
         self.lock = anyio.Lock(fast_acquire=True)
@@ -45,9 +47,11 @@ class Outlet:
     async def room_to_admit(self, branch: int, admitted: int) -> int:
         if not self._window:
             return sys.maxsize
-        while (room := int(self._read_to[branch]) + self._window - admitted) <= 0:
+        while True:
+            read = int(self._read_to[branch])
+            if (room := read + min(self._window, self.first_window + 2 * read) - admitted) > 0:
+                return room
             await self._taken.wait()
-        return room
 
     async def room_to_work(self, branch: int) -> None:
         # Only while the consumer has something to read: it may be waiting for this very work.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from amr.workers.executor import Executor
+from amr.workers.initializer import Initializer
 from amr.workers.supervisor import Supervisor
 from amr.workers.thread import ThreadExecutor
 
@@ -16,7 +17,14 @@ class Resources:
     tables of running tasks. The rest is for their copies, and for inputs and messages on their way.
     """
 
-    def __init__(self, executor: Executor, memory: int, supervisor: Supervisor) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        memory: int,
+        supervisor: Supervisor,
+        initializer: Initializer | None = None,
+    ) -> None:
+        self.initializer = initializer
         self.executor, self.memory, self.supervisor = executor, memory, supervisor
         self.thread = executor if isinstance(executor, ThreadExecutor) else ThreadExecutor()
         self.held = self.jobs = 0

@@ -47,7 +47,7 @@ class Shuffle:
         self._context, self._reducer = context, reducer
         settings = context.settings_for(reducer)
         self._merge = context.prepare(
-            Merge(reducer, settings), reducer.builtin or not reducer.merge_at
+            Merge(reducer, settings), reducer.builtin or not reducer.merge_at, id(reducer)
         )
         self._trees = [
             MergeTree(reducer.merge_at, reducer.commutes) for _ in range(settings.partitions)

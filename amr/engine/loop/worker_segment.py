@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import replace
 
 import anyio
 
 from amr.common.aio import Signal
 from amr.common.checks import KIB, MIB
-from amr.engine.loop.branch import BranchState
+from amr.engine.loop.branch import BranchState, Route
 from amr.engine.loop.failures import log
 from amr.engine.loop.inbox import BatchSizer, Inbox
 from amr.engine.task.calls import Call
@@ -18,8 +18,9 @@ from amr.engine.task.finishing import Finish, deferred_parts
 from amr.engine.task.parts import Part
 from amr.engine.task.program import Program, TaskInput
 from amr.engine.task.reducer import Reducer
+from amr.engine.task.steps import Apply
 from amr.engine.task.task import Allotment, FailedAttempts, Output, Step, TaskResult
-from amr.report import describe
+from amr.report import StepReport, describe
 from amr.workers.executor import Interrupted
 from amr.workers.protocol import UNSTARTED
 
@@ -40,23 +41,33 @@ class WorkerSegment:
         sink: Reducer,
         emit: Callable[[Output], Awaitable[None]],
         is_last: bool,
+        route: Route,
+        key: Hashable,
+        defers_failures: bool = False,
     ) -> None:
+        self._route = route
+        running = {
+            step: state.context.running_step(step) for step in steps if isinstance(step, Apply)
+        }
+        self._figures = {step.label: step.figures for step in running.values()}
+        steps = [replace(s, label=running[s].label) if isinstance(s, Apply) else s for s in steps]
         self._state, self._context, self._emit = state, state.context, emit
-        context, recorder = state.context, state.journal.recorder
+        context, recorder, stores = state.context, state.journal.recorder, state.journal.stores
         self._builtin = sink.builtin and all(step.builtin for step in steps)
         settings = replace(
-            context.settings_for(sink),
+            context.settings_for(sink, self._builtin),
+            skip_errors=context.policy.skip_errors or defers_failures,
             branch=state.branch,
             is_last=is_last,
-            separate_inputs=bool(recorder),
+            separate_inputs=stores,
             copy_input=not (self._builtin or context.profile.pickles),
         )
         program = Program(tuple(steps), sink, settings, recorder if is_last else None)
-        self._program = context.prepare(program, self._builtin)
+        self._program = context.prepare(program, self._builtin, key)
         self._wants_long_batches = sink.wants_long_batches
         self._saves_arguments = False
         # A kill loses all that later steps have done for a batch, unless they have done it all.
-        self._paced_by_later_steps = bool(recorder) and not is_last
+        self._paced_by_later_steps = stores and not is_last
         self.inbox = Inbox(self._sizer_for(steps))
 
     def _sizer_for(self, steps: Sequence[Step]) -> BatchSizer:
@@ -73,6 +84,10 @@ class WorkerSegment:
         if context.profile.batch_seconds:
             sizer.seconds, sizer.most = context.profile.batch_seconds, 32 * MIB
         return sizer
+
+    async def room(self) -> int:
+        """Its inbox holds the source back."""
+        return sys.maxsize
 
     async def run(self) -> None:
         slots = self._context.slots
@@ -104,7 +119,9 @@ class WorkerSegment:
         for output in result.outputs:
             for _, block in output.blocks:
                 context.hold(block)
-        await state.record(result)
+        for label, figures in result.steps.items():
+            _add_up(self._figures[label], figures)
+        await state.record(result, self._route, min(part.start for part in parts))
         await state.journal.after(parts, result, from_source=self.inbox is state.inbox)
         for deferred in reversed(result.deferred):
             state.keep_until_whole(int(deferred.span[0]), context.hold(deferred.block))
@@ -145,7 +162,7 @@ class WorkerSegment:
                 return None
             if policy.delay(error, unexplained) is None:
                 for part in parts:
-                    await self._state.blame(part, error, unexplained)
+                    await self._state.blame(part, error, unexplained, self._route)
                 return None
             self._context.report.retries += 1
 
@@ -155,8 +172,17 @@ class WorkerSegment:
         saved_calls = _SAVED_CALLS if weight < _SMALL_BATCH else 0
         if failures or self._saves_arguments:
             saved_calls = sys.maxsize
-        given = TaskInput(parts, Allotment(context.allowance(), folder, failures, saved_calls))
-        result: TaskResult = await executor.run(self._program, given, context.policy.timeout)
+        is_recorded = self._state.journal.is_recording
+        given = TaskInput(
+            parts, Allotment(context.allowance(), folder, failures, saved_calls, is_recorded)
+        )
+        for figures in self._figures.values():
+            figures.in_flight += 1
+        try:
+            result: TaskResult = await executor.run(self._program, given, context.policy.timeout)
+        finally:
+            for figures in self._figures.values():
+                figures.in_flight -= 1
         return result
 
     def _adapt(self, weight: int, result: TaskResult, waited: float) -> None:
@@ -168,3 +194,10 @@ class WorkerSegment:
             stretch = self._wants_long_batches and self._context.resources.jobs == 1
             seconds = result.seconds * (sizer.seconds / _LONG_BATCH if stretch else 1)
             sizer.observe(weight, seconds, trivial=result.slowest_calls < _TRIVIAL_CALL)
+
+
+def _add_up(total: StepReport, more: StepReport) -> None:
+    total.done += more.done
+    total.failed += more.failed
+    total.retried += more.retried
+    total.seconds += more.seconds

@@ -6,7 +6,7 @@ import copy
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, repeat
 from typing import Any
 
 from amr.common.copying import Copier, is_frozen
@@ -115,9 +115,10 @@ class Join(GroupByKey):
     """`join`: the right side's branches come first, and fill a table that the left streams past."""
 
     right_branches: int
+    how: str = "inner"
 
     def identity(self) -> object:
-        return "Join", self.right_branches
+        return "Join", self.right_branches, *[self.how] * (self.how != "inner")
 
     def rows(self, pieces: Iterator[Columns], task: Task) -> Iterator[Any]:
         return chain.from_iterable(self._joined(pieces, task))
@@ -135,17 +136,21 @@ class Join(GroupByKey):
         table = self.table(right_side(), task)
         frozen = all(map(is_frozen, chain.from_iterable(table.values())))
         repeats = any(len(values) > 1 for values in table.values())
-        matches = table.get
+        matches, unmatched = table.get, (None,) if self.how in ("left", "outer") else ()
+        unused = dict(table) if self.how in ("right", "outer") else {}
         for keys, values, _ in chain(first_left, pieces):
             pairs = zip(keys, values, strict=True)
+            if unused:
+                deque(map(unused.pop, keys, repeat(None)), maxlen=0)
             if frozen and not (repeats and not all(map(is_frozen, values))):
-                yield ((k, (left, right)) for k, left in pairs for right in matches(k, ()))
+                yield ((k, (left, right)) for k, left in pairs for right in matches(k, unmatched))
             else:  # each record gets objects of its own, which later steps are free to change
                 yield (
                     (key, (_own(left) if repeats else left, _own(right)))
                     for key, left in pairs
-                    for right in matches(key, ())
+                    for right in matches(key, unmatched)
                 )
+        yield ((key, (None, right)) for key, rights in unused.items() for right in rights)
 
 
 def _own(value: object) -> Any:
@@ -169,7 +174,7 @@ class FirstSeen(Hashed):
         return "FirstSeen"
 
     def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
-        places = count(((task.settings.branch << 120) + int(task.start * (1 << 64))) << 40)
+        places = _places(task)
 
         def note(table: Table, keys: Sequence[object]) -> None:
             deque(map(table.setdefault, keys, places), maxlen=0)
@@ -182,3 +187,26 @@ class FirstSeen(Hashed):
     def rows(self, pieces: Iterator[Columns], task: Task) -> Iterable[Any]:
         table = self.table(pieces, task)
         return zip(table.values(), table, strict=True)
+
+
+class FirstByKey(FirstSeen):
+    """`distinct` with a key: takes (key, record), and yields (place in the input, record)."""
+
+    def identity(self) -> object:
+        return "FirstByKey"
+
+    def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
+        places = _places(task)
+
+        def note(table: Table, keys: list[Any], records: list[Any]) -> None:
+            self.absorb(table, keys, list(zip(places, records, strict=False)))
+
+        return tables(note, checked_pairs(chunks, task), task)
+
+    def rows(self, pieces: Iterator[Columns], task: Task) -> Iterable[Any]:
+        return self.table(pieces, task).values()
+
+
+def _places(task: Task) -> Iterator[int]:
+    """Numbers for a task's records that are in input order, across tasks."""
+    return count(((task.settings.branch << 120) + int(task.start * (1 << 64))) << 40)

@@ -134,6 +134,30 @@ class Sort(Reducer):
             yield self.sorted(pages)
 
 
+class ReverseSort(Sort):
+    """`sort(reverse=True)`. Equal records still keep their order."""
+
+    def identity(self) -> object:
+        return "ReverseSort", self.keyed
+
+    @property
+    def key(self) -> Callable[[Any], Any]:
+        return (lambda row: _Greater(row[0])) if self.keyed else _Greater
+
+    def sorted(self, lists: list[Any]) -> Rows:
+        return _sorted(concatenated(lists), super().key, reverse=True)
+
+
+@dataclass(slots=True)
+class _Greater:
+    """A key that comes before those that are less than it."""
+
+    key: Any
+
+    def __lt__(self, other: _Greater) -> bool:
+        return bool(other.key < self.key)
+
+
 class _RunCursor:
     """Reads one run's rows slab by slab. A slab starts at the fence that its bound numbers."""
 
@@ -210,9 +234,9 @@ def lists_within(chunks: Iterator[Chunk], most: int) -> Iterator[list[Rows]]:
     return batches((rows for rows, _ in chunks if rows), weigh_all, most)
 
 
-def _sorted(rows: list[Any], key: Any) -> list[Any]:
+def _sorted(rows: list[Any], key: Any, reverse: bool = False) -> list[Any]:
     try:
-        rows.sort(key=key)
+        rows.sort(key=key, reverse=reverse)
     except TypeError as error:
         raise incomparable(error) from error
     return rows

@@ -4,23 +4,39 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, chain, compress
 from types import GeneratorType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from amr.common.copying import Snapshot, is_frozen
 from amr.common.read_ahead import once_through, refuse_table
+from amr.common.retry import RetryPolicy
+from amr.common.service_errors import answer_in
 from amr.engine.task.chunks import Chunk, Origin
 from amr.errors import InputError, UsageError
 
-Verb = Literal["map", "filter", "flat_map", "map_batches"]
+if TYPE_CHECKING:
+    from amr.common.throttle import Rate
+
+Verb = Literal["map", "filter", "flat_map", "map_batches", "for_each"]
 
 
 COLLECTIONS = frozenset({list, tuple, set, frozenset, type({}.items()), type({}.values())})
 """Results that hold all their records already, so that none can change as the next is read."""
 DROPPED: Any = object()
 """The result of a call that failed for good."""
+
+
+class CallOptions(NamedTuple):
+    """One step's own options. Where one is None, the run's applies."""
+
+    concurrency: int | None = None
+    rates: tuple[Rate, ...] = ()
+    retries: int | None = None
+    timeout: float | None = None
+    retry_if: Callable[[Any], object] | None = None
+    store: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,10 +48,17 @@ class Call:
     name: str
     size: int | None = None
     """The most records in one call of `map_batches`."""
+    options: CallOptions = field(default_factory=CallOptions)
+    takes_values: bool = False
+    """Whether the user's function sees only the value of each pair."""
     builtin = False
 
     def identity(self) -> object:
         return self.verb, self.name, self.size
+
+    @property
+    def function_name(self) -> str:
+        return self.name.partition(" function ")[2]
 
     @property
     def expands(self) -> bool:
@@ -66,6 +89,8 @@ class Call:
             arguments, results = arguments.where(kept), list(compress(results, kept))
         if self.verb == "map":
             return Chunk(results, arguments.locate)
+        if self.verb == "for_each":
+            return Chunk((), arguments.locate)
         if self.verb == "filter":
             return arguments.where(results)
         ends: list[int] = []
@@ -90,6 +115,10 @@ class Call:
                 f"{type(result).__name__}; return [] for no records"
             ) from None
 
+    def retry_policy(self, of_run: RetryPolicy) -> RetryPolicy:
+        retries = self.options.retries
+        return RetryPolicy(of_run.retries if retries is None else retries, self.options.retry_if)
+
     def refuse_awaitables(self, results: Sequence[object]) -> None:
         if any(issubclass(kind, Awaitable) for kind in set(map(type, results))):
             for result in results:
@@ -103,3 +132,11 @@ class Call:
 def may_retry(argument: object) -> bool:
     """False if a failed attempt may have used up an iterator, so that a retry would get less."""
     return is_frozen(argument) or not Snapshot(argument).iterators
+
+
+def may_split(batch: Sequence[object], error: BaseException) -> bool:
+    """Whether to call a batch that has failed for good record by record, to find the bad ones."""
+    answer = answer_in(error)
+    return (
+        len(batch) > 1 and (not answer or answer.may_be_about_content) and may_retry(tuple(batch))
+    )

@@ -6,7 +6,9 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from amr.common.mutable_types import ATOMS
 from amr.engine.task.chunks import Origin
+from amr.report import brief
 from amr.workers import pickling
 from amr.workers.exceptions import PackedError
 
@@ -20,6 +22,16 @@ class Fault(NamedTuple):
     error: PackedError
     attempts: int
     ends_input: bool
+    record: object = None
+    step: str | None = None
+
+
+def _copy_of(record: object) -> object:
+    """A record that is sure to reach the caller, and that nothing changes meanwhile."""
+    try:
+        return pickling.loads(pickling.dumps(record))
+    except Exception:
+        return brief(record)
 
 
 class Faults:
@@ -32,6 +44,8 @@ class Faults:
 
     def add(self, fault: Fault) -> None:
         self.inputs.add(fault.origin[0])
+        if type(fault.record) not in ATOMS:
+            fault = fault._replace(record=_copy_of(fault.record))
         self._latest.append(fault)
         if len(self._latest) == _PIECE:
             rows = [(origin, tuple(error), *rest) for origin, error, *rest in self._latest]

@@ -24,6 +24,19 @@ def point_between(span: Span, before: int, after: int, share: Fraction) -> Point
     return start + (end - start) * share
 
 
+class Coverage:
+    """How far some spans reach from 0 without a gap."""
+
+    def __init__(self) -> None:
+        self.reached: Point = 0
+        self._ends: dict[Point, Point] = {}
+
+    def add(self, start: Point, end: Point) -> None:
+        self._ends[start] = end
+        while self.reached in self._ends:
+            self.reached = self._ends.pop(self.reached)
+
+
 class InputTracker:
     """Which inputs were admitted and which are whole. It lets go of an input once it is whole."""
 

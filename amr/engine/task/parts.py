@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import repeat
 from typing import Any
 
 from amr.common.checks import MIB
@@ -65,6 +65,12 @@ class Records(Part):
         share = Fraction(index, len(self.values))
         return point_between((self.start, self.end), before, after, share)
 
+    def all_origins(self) -> list[Origin]:
+        first = int(self.start)
+        if self.origins is None:
+            return list(zip(range(first, first + len(self.values)), repeat(None)))
+        return self.origins
+
     def chunks(self, task: Task) -> Iterator[Chunk]:
         values = list(map(Copier().copy, self.values)) if task.settings.copy_input else self.values
         yield Chunk(values, self.origin)
@@ -74,16 +80,12 @@ class Records(Part):
         cut = max(weight // (self.weight // max(count, 1) or 1) // grain, 1) * grain
         if cut >= count:
             return None
-        head = self._slice(0, cut)
+        head = self.slice(0, cut)
         while cut > grain and _weight_of(head.values) > 2 * max(weight, MIB):  # they are uneven
-            head = self._slice(0, cut := max(cut // 2 // grain, 1) * grain)
-        return head, self._slice(cut, count)
+            head = self.slice(0, cut := max(cut // 2 // grain, 1) * grain)
+        return head, self.slice(cut, count)
 
-    def by_input(self) -> list[Records]:
-        sizes = (len(chunk.records) for _, chunk in Chunk(self.values, self.origin).by_input())
-        return [self._slice(*cuts) for cuts in pairwise(accumulate(sizes, initial=0))] or [self]
-
-    def _slice(self, start: int, stop: int) -> Records:
+    def slice(self, start: int, stop: int) -> Records:
         weight = (stop - start) * (self.weight // len(self.values) or 1)
         values, origins = self.values[start:stop], self.origins and self.origins[start:stop]
         return Records(self.point(start), self.point(stop), weight, values, origins)
@@ -91,7 +93,8 @@ class Records(Part):
     def absorb(self, other: Part) -> bool:
         """Take over the records of the next part, if it is a neighbour of the same kind."""
         if not (
-            isinstance(other, Records)
+            type(self) is type(other) is Records
+            and isinstance(other, Records)
             and other.start == self.end
             and (other.origins is None) == (self.origins is None)
         ):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,18 +11,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+from math import ceil, inf
 from typing import NamedTuple
 
-from amr.common.read_ahead import Keeper
+from amr.common.read_ahead import Keeper, ReadAhead
 from amr.engine.task import counters
 from amr.engine.task.blocks import Block
+from amr.engine.task.calls import Call
 from amr.engine.task.chunks import Chunk
 from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Span
 from amr.engine.task.parts import Part
 from amr.engine.task.reducer import Reducer
 from amr.engine.task.task import Allotment, Output, Step, StopTask, Task, TaskResult, TaskSettings
-from amr.workers.protocol import Cursor
+from amr.workers.protocol import CALL, TIMEOUT, UNTIMED, Cursor
 
 Recorder = Callable[["Program", Sequence[Part], Task], Iterator[Chunk]]
 """Stands in for `Program.run_steps`, to store or replay what the steps give."""
@@ -87,6 +91,10 @@ def _running(task: Task) -> Iterator[None]:
     started, token = time.perf_counter(), counters.uncommitted.set(task.increments)
     try:
         with task.cleanup:
+            if (levels := task.settings.log_levels) and levels[0] != os.getpid():
+                from amr.workers import logs
+
+                task.cleanup.enter_context(logs.collected(task.result.log_entries, levels[1]))
             yield
     except StopTask:
         task.result.outputs.clear()
@@ -109,3 +117,21 @@ def _groups(parts: Iterable[Part], commutes: bool) -> list[list[Part]]:
 def _spans(parts: list[Part]) -> list[Span]:
     done = (part for part in parts if part.start < part.end)  # or all of it was deferred
     return [(run[0].start, run[-1].end) for run in _groups(done, commutes=False)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OneCall:
+    """Makes one attempt at one call of `map_batches`, for a caller that stores each result."""
+
+    step: Call
+    settings: TaskSettings
+
+    def __call__(
+        self, batch: list[object], cursor: Cursor
+    ) -> tuple[list[object], counters.Increments, TaskResult]:
+        with _running(task := Task(self.settings, Allotment(), cursor)):
+            cursor[TIMEOUT], cursor[CALL] = ceil(1000 * (self.step.options.timeout or 0)), 0
+            records = ReadAhead(originals=False)
+            records.read(self.step.iterate(self.step.invoke(batch)), sys.maxsize, inf)
+            cursor[CALL] = UNTIMED
+        return records.ready, task.increments, task.result

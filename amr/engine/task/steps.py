@@ -14,20 +14,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from amr.common.copying import SavedArguments, Snapshot, is_frozen
 from amr.common.mutable_types import ATOMS, KindOf, kind_in_a_worker, mutable_kind
 from amr.common.read_ahead import ReusedResults, read_into
-from amr.common.retry import error_to_report
+from amr.common.retry import Attempts, RetryPolicy, error_to_report
+from amr.common.service_errors import answer_in
 from amr.common.sizes import weigh_all, weigh_one
 from amr.engine.task.blocks import Block, write_block
-from amr.engine.task.calls import COLLECTIONS, DROPPED, Call, may_retry
+from amr.engine.task.calls import COLLECTIONS, DROPPED, Call, may_retry, may_split
 from amr.engine.task.chunks import CHUNK_BYTES, CHUNK_RECORDS, Chunk, each_input, in_lists, regroup
 from amr.engine.task.task import FailedAttempts, StopTask, Task
+from amr.report import StepReport
 from amr.workers import pickling
 from amr.workers.exceptions import PackedError
-from amr.workers.protocol import CALL, UNTIMED
+from amr.workers.protocol import CALL, TIMEOUT, UNTIMED
 
 Attempt = Callable[[Any], Any]
 Recover = Callable[[int, FailedAttempts], Any]
@@ -37,11 +39,26 @@ _FEW = 256
 _STRIDE = 24  # calls between looks at the clock
 
 
+class _Runner(NamedTuple):
+    """One step in one task, as retrying needs it."""
+
+    task: Task
+    policy: RetryPolicy
+    label: str | None
+    figures: StepReport
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Apply(Call):
     """A plain `def`, run in a worker."""
 
+    label: str = ""
+    """Its name in `report.steps`."""
+
     def __call__(self, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
+        figures = task.result.steps.setdefault(self.label, StepReport())
+        runner = _Runner(task, self.retry_policy(task.settings.retry), self.label, figures)
+        timeout = math.ceil(1000 * (self.options.timeout or 0))
         unsaved = partial(self._drain, task) if self.expands else self.function
         saved = partial(_call_and_restore, unsaved, SavedArguments(False, _kind_of()))
         if self.verb == "map_batches":
@@ -55,15 +72,18 @@ class Apply(Call):
             while start < len(arguments.records):
                 some = arguments.slice(start, start + count)
                 is_saved = number - first < task.saved_calls and _may_change(some.records)
-                recover: Recover = partial(_retry, saved, some, task)
+                recover: Recover = partial(_retry, saved, some, runner)
                 if self.verb == "map_batches":
-                    recover = partial(self._retry_batch, saved, chunk, start, task)
+                    recover = partial(self._retry_batch, saved, chunk, start, runner)
                 if not is_saved:
-                    recover = partial(self._unless_changed, recover, some, task)
+                    recover = partial(self._unless_changed, recover, some, runner)
                 call = saved if is_saved else unsaved
                 if self.verb == "map" and (number == first or results_of.reuses):
                     call = partial(results_of.call, call)
+                task.cursor[TIMEOUT], started = timeout, time.perf_counter()
                 results, any_dropped = _call_each(call, some, number, recover, task)
+                figures.seconds += time.perf_counter() - started
+                figures.done += len(results) - (any_dropped and sum(r is DROPPED for r in results))
                 start, number = start + len(results), number + len(results)
                 if len(results) == count or len(results) < len(some.records):
                     count = max(1, min(4 * count, CHUNK_RECORDS, CHUNK_BYTES // weigh_one(results)))
@@ -72,16 +92,21 @@ class Apply(Call):
                     yield from self._replay(some, results)
                     continue
                 if not self.expands:  # to a filter, a stray one would pass for True
-                    self.refuse_awaitables(results if self.verb == "filter" else results[:1])
+                    self.refuse_awaitables(results if self.verb != "map" else results[:1])
                 yield self.shape(some, results, any_dropped)
 
     def _unless_changed(
-        self, recover: Recover, arguments: Chunk, task: Task, index: int, failed: FailedAttempts
+        self,
+        recover: Recover,
+        arguments: Chunk,
+        runner: _Runner,
+        index: int,
+        failed: FailedAttempts,
     ) -> Any:
         """Recover from a failure whose argument was not saved, if that argument cannot change."""
-        argument, (attempts, error) = arguments.records[index], failed
+        argument, (attempts, error), task = arguments.records[index], failed, runner.task
         records = argument if self.verb == "map_batches" else [argument]
-        calls_again = len(records) > 1 or task.settings.retry.delay(error, attempts) is not None
+        calls_again = len(records) > 1 or runner.policy.delay(error, attempts) is not None
         if calls_again and _may_change(records) and Snapshot(tuple(records), (), _kind_of()).states:
             task.result.unsaved_failure = task.cursor[CALL], PackedError.pack(error)
             raise StopTask
@@ -92,21 +117,28 @@ class Apply(Call):
         call: Attempt,
         chunk: Chunk,
         offset: int,
-        task: Task,
+        runner: _Runner,
         index: int,
         failed: FailedAttempts,
     ) -> Any:
         """Retry a batch whole, and then record by record, so that only bad ones are blamed."""
         batch = self.batch(chunk, offset + index)
-        alone = len(batch.records) == 1 or not may_retry(tuple(batch.records))
-        whole = Chunk([list(batch.records)], batch.locate)
-        result = _retry(call, whole, task, 0, failed, blamed=batch if alone else None)
-        if alone or result is not DROPPED:
+        whole, task = Chunk([list(batch.records)], batch.locate), runner.task
+        result = _retried(call, whole, runner, 0, failed)
+        if not isinstance(result, FailedAttempts):
             return result
+        if not may_split(batch.records, result.error):
+            return _blame(batch, result, runner)
         # Numbered apart from other calls, because they happen only on some runs of this batch.
         number = (1 << 61) + hash((task.cursor[CALL],)) % (1 << 61)
         singles = Chunk([[record] for record in batch.records], batch.locate)
-        recover = partial(_retry, call, singles, task)
+
+        def recover(place: int, failed: FailedAttempts) -> Any:
+            result = _retried(call, singles, runner, place, failed)
+            if isinstance(result, FailedAttempts):
+                return _blame(batch.slice(place, place + 1), result, runner)
+            return result
+
         results, _ = _call_each(call, singles, number, recover, task, to_the_end=True)
         return [record for one in self._replay(singles, results) for record in one.records]
 
@@ -139,11 +171,14 @@ class Apply(Call):
 
 def attempt_each(call: Attempt, chunks: Iterator[Chunk], task: Task) -> Iterator[Chunk]:
     """Run a built-in step's calls as a user's are run: with retries, blame and counters."""
-    number = task.number_calls()
+    number, runner = task.number_calls(), _Runner(task, task.settings.retry, None, StepReport())
+    task.cursor[TIMEOUT] = 0
     for chunk in chunks:
         for index in range(len(chunk.records)):
             one = chunk.slice(index, index + 1)
-            results, dropped = _call_each(call, one, number, partial(_retry, call, one, task), task)
+            results, dropped = _call_each(
+                call, one, number, partial(_retry, call, one, runner), task
+            )
             number += 1
             if not dropped:
                 yield Chunk(results, one.locate)
@@ -218,36 +253,58 @@ def _call_each(
 
 
 def _retry(
-    call: Attempt,
-    arguments: Chunk,
-    task: Task,
-    index: int,
-    failed: FailedAttempts,
-    blamed: Chunk | Literal[True] | None = True,
+    call: Attempt, arguments: Chunk, runner: _Runner, index: int, failed: FailedAttempts
 ) -> Any:
-    """Retry a failed call at once: a `def` waits for nothing outside.
+    """The result of a later attempt, or else DROPPED, with the record named as failed."""
+    result = _retried(call, arguments, runner, index, failed)
+    if isinstance(result, FailedAttempts):
+        return _blame(arguments.slice(index, index + 1), result, runner)
+    return result
 
-    If it fails for good, the failure is that of its own record, of the `blamed` ones, or of none.
+
+def _retried(
+    call: Attempt, arguments: Chunk, runner: _Runner, index: int, failed: FailedAttempts
+) -> Any:
+    """The result of a later attempt, or else `FailedAttempts`.
+
+    A `def` is retried at once, unless its error is the answer of a service, which needs time.
     """
-    (attempts, error), argument = failed, arguments.records[index]
+    task, argument = runner.task, arguments.records[index]
+    attempts, error, latest = Attempts(failed.attempts - 1), failed.error, failed.error
     try:
-        while task.settings.retry.delay(error, attempts) is not None and may_retry(argument):
+        while True:
             task.increments.clear()
+            answer = answer_in(latest)
+            served = 0 if answer and answer.means_slow_down else None
+            if (delay := attempts.delay(runner.policy, latest, served)) is None or not may_retry(
+                argument
+            ):
+                return FailedAttempts(attempts.made, error)
             task.result.retries += 1
-            task.attempt = attempts
+            runner.figures.retried += 1
+            task.attempt = attempts.made
+            if answer:
+                number, task.cursor[CALL] = task.cursor[CALL], UNTIMED
+                time.sleep(answer.wait or delay)
+                task.cursor[CALL] = number
             task.pulse()
             try:
                 result = call(argument)
             except BaseException as raised:
-                attempts, error = attempts + 1, error_to_report(error, raised)
+                error, latest = error_to_report(error, raised), raised
             else:
                 if task.increments:
                     task.credit(arguments, index)
                 return result
     finally:
         task.attempt = 0
-    task.increments.clear()
-    blamed = arguments.slice(index, index + 1) if blamed is True else blamed
-    for origin in map(blamed.locate, range(len(blamed.records))) if blamed else ():
-        task.fail(origin, error, attempts)
+
+
+def _blame(records: Chunk, failed: FailedAttempts, runner: _Runner) -> Any:
+    runner.figures.failed += 1
+    for index, record in enumerate(records.records):
+        given = record if runner.label else None
+        runner.task.fail(
+            records.locate(index), failed.error, failed.attempts, False, given, runner.label
+        )
     return DROPPED

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from amr.common.read_ahead import Keeper
 from amr.common.retry import RetryPolicy
@@ -19,6 +19,7 @@ from amr.engine.task.counters import CounterName
 from amr.engine.task.faults import Fault, Faults
 from amr.engine.task.order import Point, Span
 from amr.errors import InternalError, SkippedInputError
+from amr.report import StepReport
 from amr.workers.exceptions import PackedError
 from amr.workers.protocol import CALL, PULSE, TIMED, UNTIMED, Cursor
 
@@ -43,6 +44,8 @@ class TaskSettings:
     """Whether each input's output must be kept apart, so that it can be stored."""
     copy_input: bool = False
     """Whether a user's code would otherwise get the caller's own objects."""
+    log_levels: tuple[int, dict[str, int]] | None = None
+    """If a user's code runs elsewhere: the caller's process id, and its loggers' levels."""
 
 
 class FailedAttempts(NamedTuple):
@@ -63,6 +66,8 @@ class Allotment(NamedTuple):
     """By number: the calls that ended an earlier attempt at this batch."""
     saved_calls: int = 0
     """For how many calls each step saves its arguments, so that it can retry them itself."""
+    is_recorded: bool = False
+    """Whether a checkpoint wants its output."""
 
 
 class Output(NamedTuple):
@@ -78,6 +83,8 @@ class Recording(NamedTuple):
     start: Point
     end: Point
     records: bytes
+    classes: tuple[tuple[str, str], ...]
+    """The modules and names of the classes in it."""
 
 
 class Deferred(NamedTuple):
@@ -104,6 +111,11 @@ class TaskResult:
     findings: list[object] = field(default_factory=list)
     """For the parts' source."""
     log: list[str] = field(default_factory=list)
+    log_entries: list[dict[str, Any]] = field(default_factory=list)
+    """What a user's code logged."""
+    steps: dict[str, StepReport] = field(default_factory=dict)
+    unstorable: str = ""
+    """Why a checkpoint could not record some of its output."""
     status: str = ""
     retries: int = 0
     bytes_read: int = 0
@@ -132,7 +144,8 @@ class Task:
     ) -> None:
         self.settings, self.cursor = settings, cursor
         self.memory = settings.memory
-        self._allowance, self.folder, self.earlier_failures, self.saved_calls = allotment
+        self._allowance, self.folder, self.earlier_failures, self.saved_calls, _ = allotment
+        self.is_recorded = allotment.is_recorded
         self.keeper = keeper or Keeper()
         self.result = TaskResult()
         self.cleanup = ExitStack()
@@ -165,7 +178,13 @@ class Task:
         return block
 
     def fail(
-        self, origin: Origin, error: BaseException, attempts: int = 1, ends_input: bool = False
+        self,
+        origin: Origin,
+        error: BaseException,
+        attempts: int = 1,
+        ends_input: bool = False,
+        record: object = None,
+        step: str | None = None,
     ) -> None:
         """Drop a record or, with `ends_input`, the rest of an input."""
         if isinstance(error, SkippedInputError):
@@ -174,7 +193,9 @@ class Task:
             else:
                 self.result.skipped[origin[0]] = str(error)
             return
-        self.result.faults.add(Fault(origin, PackedError.pack(error), attempts, ends_input))
+        self.result.faults.add(
+            Fault(origin, PackedError.pack(error), attempts, ends_input, record, step)
+        )
         error.__traceback__ = None  # its frames hold the record, in a cycle
         if not self.settings.skip_errors:
             raise StopTask

@@ -16,9 +16,9 @@ from amr.inputs.crawl.screening import PageWatcher, StartWatcher
 from amr.inputs.crawl.sites import Sites
 from amr.inputs.documents import DocumentSource
 from amr.readers.unread import Unread
+from amr.redaction import without_credentials
 from amr.storage.blobs import Blob, InMemory, LocalFile
 from amr.storage.http.body import Body
-from amr.storage.http.redaction import without_credentials
 from amr.storage.http.rules import Response
 
 

@@ -13,8 +13,8 @@ from amr.formats import decoding, kinds, pdf
 from amr.formats.links import canonical
 from amr.inputs.crawl.frontier import Frontier
 from amr.inputs.crawl.sites import Sites
+from amr.redaction import redact
 from amr.storage import compression
-from amr.storage.http.redaction import redact
 from amr.storage.http.rules import RefusedError
 from amr.storage.http.watcher import Watcher
 
@@ -101,7 +101,7 @@ def lacks_text(name: str, content_type: str, kind: kinds.Kind | None) -> str | N
     if _CODE.match(content_type):
         return f"code file ({detail})"
     is_text = not detail or detail.lower().startswith("text/") or kind not in (None, "text")
-    if not is_text or kind == "warc" or detail.lower().startswith("image/"):
+    if not is_text or kind in ("warc", "parquet") or detail.lower().startswith("image/"):
         return f"binary file ({detail or kind})"
     return None
 

@@ -15,8 +15,8 @@ from amr.formats.sitemap import Sitemap
 from amr.inputs.crawl.frontier import Frontier
 from amr.inputs.crawl.screening import BARRED, LinkWatcher, as_dead_link
 from amr.inputs.crawl.sites import Site, Sites
+from amr.redaction import redact
 from amr.report import Location
-from amr.storage.http.redaction import redact
 from amr.storage.http.rules import RefusedError, origin_of
 
 _MOST_FILES, _AT_ONCE = 5000, 4

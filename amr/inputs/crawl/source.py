@@ -32,8 +32,8 @@ from amr.inputs.scheduler import Fetch, FetchPool
 from amr.inputs.urls import not_a_url
 from amr.readers import pieces
 from amr.readers.unread import Unread
+from amr.redaction import redact
 from amr.report import Location
-from amr.storage.http.redaction import redact
 from amr.storage.http.rules import origin_of
 
 _MOST_AHEAD = 5000  # pages that may be fetched while an earlier one is still awaited

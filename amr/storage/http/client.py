@@ -23,12 +23,12 @@ from amr.common.checks import too_large
 from amr.common.escaping import escaped
 from amr.common.pace import Ticket
 from amr.errors import InputError, TransientError
+from amr.redaction import redact, without_credentials
 from amr.storage import compression
 from amr.storage.http import rules
 from amr.storage.http.addresses import is_public
 from amr.storage.http.body import Body
 from amr.storage.http.hosts import Host, Hosts, PrivateAddressError, Reply
-from amr.storage.http.redaction import redact, without_credentials
 from amr.storage.http.rules import Request, Response
 from amr.storage.http.watcher import Watcher
 

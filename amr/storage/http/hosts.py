@@ -126,6 +126,9 @@ class Hosts:
             self._close_least_recent()
         return host, ticket
 
+    def counts(self) -> tuple[int, int]:
+        return self._connections, self._overall.size - self._overall.free
+
     def leave(self, host: Host, owner: Hashable) -> None:
         host.users -= 1
         host.gate.release(owner)

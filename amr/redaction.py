@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s:]*:[^/\s]*|[^/?#\s]*)@")
+_IN_TEXT = re.compile(r"""://[^\s'"<>]*[^\s'"<>.,;)]""")
 _PARAMETER = re.compile(r"(?<=[?&#;])(?:([^=&#?;\s]*)=)?([^&#\s]+)")
 _SECRET_NAME = re.compile(
     r"(?i)token|secret|passw|signature|credential|session|jwt|bearer|(?:api|app|access|sub\w+)[_-]?key"
@@ -53,3 +54,8 @@ def _hiding(url: str, is_secret: Callable[[str, str], bool]) -> str:
     if "@" in url:
         url = _USER_INFO.sub("***@", url)
     return _PARAMETER.sub(shown, url) if "=" in url or "?" in url else url
+
+
+def redact_all(text: str) -> str:
+    """A message, such as an HTTP client's error, with every URL in it redacted."""
+    return _IN_TEXT.sub(lambda url: redact(url[0]), text) if "://" in text else text
