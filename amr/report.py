@@ -119,6 +119,8 @@ class Report:
     """Inputs with bytes that did not decode, and in how many places. The rest of each counts."""
     skips: dict[str, str] = field(default_factory=dict)
     """The first 100,000 inputs that were passed over, each with the reason."""
+    busy_hosts: list[str] = field(default_factory=list)
+    """Origins that kept the job waiting, by answering 429 or 503."""
     steps: dict[str, StepReport] = field(default_factory=dict)
     """Figures for each of your functions, by its name. A second step of that name is `name#2`."""
     _notes: Counter[tuple[str, ...]] = field(default_factory=Counter, repr=False, compare=False)
@@ -162,6 +164,7 @@ class Report:
             undecodable=self.undecodable.copy(),
             counters=self.counters.copy(),
             skips=self.skips.copy(),
+            busy_hosts=self.busy_hosts.copy(),
             steps={name: replace(step) for name, step in self.steps.items()},
         )
 

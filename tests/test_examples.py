@@ -1,6 +1,7 @@
 import http.client
 import os
 import shutil
+import subprocess
 import sys
 import threading
 from contextlib import closing, contextmanager
@@ -30,6 +31,24 @@ def test_url_word_count(server):
 
 def test_rest_totals():
     assert example("rest_totals.py") == "[('cake', 300), ('tea', 600)]\n"
+
+
+def test_paid_batch(tmp_path):
+    assert example("paid_batch.py", tmp_path).startswith("ask: 119 paid, 0 reused\nembed: 3 paid")
+    again = "ask: 0 paid, 119 reused\nembed: 0 paid, 3 reused\nfailed: [13]\n"
+    assert example("paid_batch.py", tmp_path) == again
+
+
+def test_the_queue_consumer_drains_on_sigterm():
+    command = [sys.executable, "-W", "error", EXAMPLES / "queue_consumer.py", "0.2"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        print("the tea and the tea", file=process.stdin, flush=True)
+        assert process.stdout.readline().endswith("{'tea': 2}\n")
+        process.terminate()
+        assert process.stdout.read() == "handled 1 messages\n"
+    assert process.returncode == 0
 
 
 def test_tf_idf():
@@ -69,9 +88,9 @@ def word_server(**variables):
 
 
 @contextmanager
-def posted(port, urls):
+def posted(port, urls, query=""):
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("POST", "/count", "\n".join(urls))
+        connection.request("POST", f"/count?{query}", "\n".join(urls))
         with connection.getresponse() as response:
             yield response
 
@@ -79,7 +98,7 @@ def posted(port, urls):
 def test_the_server_guards_addresses_and_caps_urls(server):
     with word_server() as port:
         with posted(port, [server.page("/", "secret")]) as response:
-            assert b"not a public address" in response.read()
+            assert b"this address is private" in response.read()
         with posted(port, ["x"] * 101) as response:
             assert response.status == 422
     assert not server.peers
@@ -94,8 +113,8 @@ def test_the_server_caps_jobs_and_a_disconnect_cancels_one(server):
         finally:
             hung_up.set()
 
-    def status():
-        with posted(port, ["x"]) as response:
+    def status(query=""):
+        with posted(port, ["x"], query) as response:
             return response.status
 
     with word_server(ALLOW_PRIVATE="1", MOST_JOBS="1") as port:
@@ -105,6 +124,8 @@ def test_the_server_caps_jobs_and_a_disconnect_cancels_one(server):
             assert status() == 429
         assert hung_up.wait(10)
         wait_until(lambda: status() == 200)
+        with posted(port, [server.page("/", drip)], "visitor=me") as response:
+            assert (status(), status("visitor=me")) == (429, 200)
 
 
 @contextmanager
@@ -116,7 +137,7 @@ def chromium():
     options.binary_location = browser
     for flag in (
         *("headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"),
-        *("disable-background-networking", "disable-component-update", "window-size=800,800"),
+        *("disable-background-networking", "disable-component-update", "window-size=360,800"),
         "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         *["no-sandbox"] * (os.geteuid() == 0),
     ):
@@ -125,7 +146,7 @@ def chromium():
         yield opened
 
 
-def test_the_chart_grows_in_a_browser(server, tmp_path):
+def test_the_chart_grows_in_a_browser(server, other_server, tmp_path):
     seen_first = threading.Event()
 
     def later(handler):
@@ -134,6 +155,7 @@ def test_the_chart_grows_in_a_browser(server, tmp_path):
 
     first = reply((EXAMPLES / "pages/asyncio.html").read_text(), kind="text/html")
     urls = [server.page("/1", first), server.page("/2", later), f"{server.origin}/<i>gone</i>"]
+    urls += ["not a url", server.page("/3", "東京 東京 AI AI internationalization " * 3)]
     with word_server(ALLOW_PRIVATE="1") as port, chromium() as browser:
 
         def text(selector):
@@ -142,9 +164,19 @@ def test_the_chart_grows_in_a_browser(server, tmp_path):
         browser.get(f"http://127.0.0.1:{port}/")
         browser.find_element("css selector", "textarea").send_keys("\n".join(urls))
         browser.find_element("css selector", "button").click()
-        wait_until(lambda: text("table").startswith("the 5"))
+        wait_until(lambda: text("table").startswith("ai 6\n東京 6"))
         seen_first.set()
-        wait_until(lambda: text("output") == "Counted 2 of 3")
+        wait_until(lambda: text("output") == "Done. Counted 3 of 5 pages.")
         assert text("table").startswith("apple 20")
         assert "<i>gone</i>: HTTP 404" in text("#failed")
+        assert text("#failed").count("not a web address") == 1
         browser.save_screenshot(tmp_path / "chart.png")
+        browser.find_element("css selector", "textarea").clear()
+        busy = other_server.page("/", reply(status=429, Retry_After="60"))
+        browser.find_element("css selector", "textarea").send_keys(busy)
+        browser.find_element("css selector", "button").click()
+        wait_until(lambda: "rate limited" in text("#failed"))
+        browser.find_element("css selector", "#stop").click()
+        wait_until(lambda: text("output").startswith("Stopped"))
+        assert (text("table"), text("#failed")) == ("", f"{busy}: rate limited")
+        assert "found no words" in text("output")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from amr.common.aio import load
 from amr.common.limits import FairSemaphore
+from amr.engine.loop.context import Context
 from amr.storage.http.rules import Request, origin_of
 
 if TYPE_CHECKING:
@@ -33,13 +34,13 @@ class Network:
         self._hosts: Hosts | None = None
         self._shares: HostShares | None = None
 
-    async def client(self, request: Request, owner: Hashable) -> Client:
+    async def client(self, request: Request, job: Context | None) -> Client:
         await load("amr.storage.http.client")
         from amr.storage.http.client import Client
         from amr.storage.http.hosts import Hosts
 
         self._hosts = self._hosts or Hosts(self.per_host, self.rate)
-        return Client(self._hosts, request, owner)
+        return Client(self._hosts, request, job, job.report.busy_hosts if job else [])
 
     def counts(self) -> tuple[int, int]:
         """Open connections, at the most, and requests in flight."""

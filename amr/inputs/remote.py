@@ -178,7 +178,7 @@ class Urls(Part):
 
         try:
             fetcher = _YieldingFetcher(
-                await network.client(request, owner=None),
+                await network.client(request, job=None),
                 encoding,
                 reading,
                 partial(scratch.new_path, folder),

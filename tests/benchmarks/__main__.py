@@ -19,9 +19,9 @@ from tests.support.helpers import ROOT, wait_until
 from tests.support.services import dask_cluster, running
 
 AMR = [sys.executable, "-m", "amr"]
-WORDS, RECORDS, INDEXES, GAUGES = (
+WORDS, RECORDS, INDEXES, GAUGES, SERVICES = (
     [sys.executable, "-m", f"tests.benchmarks.programs.{name}"]
-    for name in ("words", "records", "indexes", "gauges")
+    for name in ("words", "records", "indexes", "gauges", "services")
 )
 
 
@@ -209,6 +209,31 @@ def coroutines(bench):
     bench.race("300,000 coroutines of 1 ms", rivals, same)
 
 
+def services(bench):
+    bench.gauge([*SERVICES, "limited"])
+    plain = [*SERVICES, "stored", bench.folder / "out.jsonl"]
+    rivals = {
+        "amr, no checkpoint": plain,
+        "amr, storing them": [*plain, bench.folder / "new"],
+        "amr, resuming": [*plain, bench.folder / "full"],
+    }
+    bench.run(rivals["amr, resuming"])
+    bench.race("a million calls", rivals, same, lambda: shutil.rmtree(bench.folder / "new", True))
+
+
+def windows(bench):
+    rivals = {name: [*SERVICES, f"{name.lower()}_windows"] for name in ("amr", "Bytewax")}
+    bench.race("a million events in 100 windows", rivals, same)
+    bench.gauge([*SERVICES, "live_windows"])
+    bench.gauge([*SERVICES, "endless"])
+
+
+def parquet(bench):
+    file = corpora.sales_in_parquet()
+    rivals = {"amr": [*RECORDS, "amr_parquet", file], "dask.bag": [*RECORDS, "dask_parquet", file]}
+    bench.race("5 million Parquet rows, a lambda", rivals, same)
+
+
 def operators(bench):
     for name in (
         "reduce_by_key",
@@ -335,7 +360,7 @@ def checkpoints(bench):
 
 
 SECTIONS = [web, pages, crawl, small, text, scale, variety, records, coroutines, operators, spill]
-SECTIONS += [embedding, soak, index, streaming, cluster, checkpoints]
+SECTIONS += [services, windows, parquet, embedding, soak, index, streaming, cluster, checkpoints]
 
 
 def main():

@@ -219,3 +219,10 @@ def warc(path, files, copies):
     records = [response(f"http://example.com/{file.name}", file.read_bytes()) for file in files]
     path.write_bytes(b"".join(gzip.compress(record, 6) for record in records) * copies)
     return path
+
+
+@cached
+def sales_in_parquet(path):
+    from pyarrow import csv, parquet
+
+    parquet.write_table(csv.read_csv(sales()), path, row_group_size=122_880)

@@ -1,6 +1,7 @@
 import asyncio
 import datetime as dt
 import gzip
+import io
 import itertools
 import os
 import pickle
@@ -9,7 +10,6 @@ import sqlite3
 import subprocess
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -50,10 +50,10 @@ async def test_a_rerun_redoes_only_what_changed(tmp_path):
     counts = await flow.run(checkpoint=store, version="1")
     assert counts == {"all": 3, "a": 1, "x": 1, "d": 1}
     assert sorted(calls.all()) == list("abbcd")
-    assert (counts.report.reused, counts.report.counters["read"], entries(store)) == (2, 3, 3)
-    assert (await flow.run(checkpoint=store, version="2")).report.reused == 0
+    assert (counts.report.reused, counts.report.counters["read"], entries(store)) == (2, 3, 4)
+    assert (await flow.run(checkpoint=store, version="2", prune=True)).report.reused == 0
     assert entries(store) == 3
-    await amr.files(docs / "typo").run(checkpoint=store, on_error="skip")
+    await amr.files(docs / "typo").run(checkpoint=store, on_error="skip", prune=True)
     assert entries(store) == 3
     with pytest.raises(ValueError, match="version"):
         await flow.run(checkpoint=store)
@@ -128,7 +128,9 @@ async def test_after_any_edits_and_interruptions_the_result_is_a_fresh_runs(tmp_
             resumed, fresh = await runtime.run(flow, **options), await runtime.run(flow)
             assert resumed == fresh
             assert resumed.report.counters == fresh.report.counters
-        assert (await runtime.run(flow, **options)).report.reused == 4
+        report = (await runtime.run(flow, **options)).report
+        assert report.reused == 4 or seed % 4 == 2  # an empty file has no batch to reuse
+        assert not any(step.done for step in report.steps.values())
 
 
 @pytest.mark.parametrize("name", ["log", "log.gz"])
@@ -233,8 +235,8 @@ async def test_only_plain_data_is_stored_or_read(tmp_path):
     values = [(1, [2.5], {None: b""}), {1}, dt.date(2020, 1, 2), Counter(a=1), 2**99]
     for _ in range(2):
         assert repr(await amr.items(values).run(checkpoint=tmp_path)) == repr(values)
-    with pytest.raises(amr.JobError, match="plain data, which a PosixPath is not"):
-        await amr.items(["a"]).map(Path).run(checkpoint=tmp_path, version="1")
+    with pytest.raises(amr.JobError, match="plain data, which a StringIO is not"):
+        await amr.items(["a"]).map(io.StringIO).run(checkpoint=tmp_path, version="1")
     with pytest.raises(pickle.UnpicklingError):
         plain_data.loads(pickle.dumps(print))
 

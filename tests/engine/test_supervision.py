@@ -398,7 +398,8 @@ async def test_a_call_leaves_nothing_behind_for_the_next():
     assert await amr.items(slowly()).map(step).run(concurrency=1) == ["the caller's"] * 4
 
 
-async def test_a_coroutines_records_spill_behind_a_straggler():
+async def test_a_coroutines_records_spill_behind_a_straggler(monkeypatch):
+    monkeypatch.setattr("amr.engine.loop.outlet._STALL", 0.05)
     last_done = asyncio.Event()
 
     async def step(n):

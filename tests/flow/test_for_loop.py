@@ -16,7 +16,7 @@ import pytest
 
 import amr
 from amr.engine.loop import inbox
-from tests.support.helpers import Calls
+from tests.support.helpers import Calls, as_step
 
 
 def by_key(pairs):
@@ -24,6 +24,14 @@ def by_key(pairs):
     for key, value in pairs:
         groups.setdefault(key, []).append(value)
     return groups
+
+
+def batches(values, size):
+    return [values[at : at + size] for at in range(0, len(values), size)]
+
+
+def wrap_batch(function, chance):
+    return as_step(function, is_async=chance.random() < 0.5)
 
 
 def drained(row):
@@ -77,7 +85,7 @@ def grow(flow, values, chance, calls):
         return pairs.map(show).sort(), sorted(map(show, expected))
 
     pairs, groups = flow.map(wrap(pair)), by_key(map(pair, values))
-    match chance.choice(range(19)):
+    match chance.choice(range(28)):
         case 0:
             return flow.map(wrap(lambda v: v[::-1])), [v[::-1] for v in values]
         case 1:
@@ -147,12 +155,53 @@ def grow(flow, values, chance, calls):
             lists = flow.map(lambda v: (len(v) % 2, v)).join(amr.items([(0, ["+"]), (1, ["+"])]))
             joined = lists.map(lambda row: row[1][1].append(row[1][0]) or "".join(row[1][1]))
             return joined.sort(), sorted("+" + v for v in values)
+        case 18:
+            count = chance.choice([0, 1, 25, 10_000])
+            return flow.take(count), values[:count]
+        case 19:
+            size = chance.choice([1, 7, 500])
+            return flow.batch(size).map("".join), list(map("".join, batches(values, size)))
+        case 20:  # each call has to get a full batch
+            firsts = flow.map_batches(wrap_batch(lambda b: [b[0], str(len(b))], chance), 9)
+            return firsts, [v for b in batches(values, 9) for v in (b[0], str(len(b)))]
+        case 21:
+            return flow.distinct(wrap(len)), [
+                same[0] for same in by_key((len(v), v) for v in values).values()
+            ]
+        case 22:
+            key = chance.choice([None, len])
+            return flow.sort(key, reverse=True), sorted(values, key=key, reverse=True)
+        case 23:
+            how, right = (
+                chance.choice(["left", "right", "outer"]),
+                by_key(pair(str(n)) for n in range(12)),
+            )
+            sides = {"left": groups, "right": right, "outer": groups | right}[how]
+            expected = (
+                (k, (a, b))
+                for k in sides
+                for a in groups.get(k, [None])
+                for b in right.get(k, [None])
+            )
+            return settle(pairs.join(amr.items([pair(str(n)) for n in range(12)]), how), expected)
+        case 24:
+            joined = (
+                pairs.group_by_key()
+                .map(lambda g: (g[0], "".join(g[1])))
+                .map_values(wrap(str.upper))
+            )
+            return settle(joined, ((k, "".join(v).upper()) for k, v in groups.items()))
+        case 25:
+            return flow + flow.map(wrap(str.upper)), values + [v.upper() for v in values]
+        case 26:
+            windows = flow.per_window(lambda some: some.distinct().reduce(max), count=150)
+            return windows.map(lambda w: w[1]), list(map(max, batches(values, 150)))
         case _:
             reduced = amr.map_reduce(flow, wrap(lambda v: [pair(v)]), lambda k, v: "|".join(v))
             return settle(reduced, ((k, "|".join(v)) for k, v in groups.items()))
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(56))
 async def test_a_random_flow_gives_the_for_loops_answer(seed, tmp_path, scratch, monkeypatch):
     chance, calls = random.Random(seed), Calls(tmp_path)
     sizes = random.Random(seed)
@@ -175,6 +224,10 @@ async def test_a_random_flow_gives_the_for_loops_answer(seed, tmp_path, scratch,
         assert result == values
         assert result.report.complete
         assert not result.report.counters
+        if seed % 3 == 0:
+            for _ in range(2):
+                again = await runtime.run(flow, checkpoint=tmp_path / "state", version="1")
+                assert again == values
         if values:
             assert await runtime.run(flow.reduce(operator.add)) == functools.reduce(
                 operator.add, values

@@ -198,7 +198,7 @@ async def test_misuse_says_what_to_write():
         (lambda f: f.map(3), "takes a function"),
         (lambda f: f.map(lambda n: (yield n)), "use flat_map"),
         (lambda f: f.fold_by_key(0, max), "takes a factory"),
-        (lambda f: f.reduce_by_key(asyncio.sleep), "plain, pure function"),
+        (lambda f: f.reduce_by_key(asyncio.sleep), "takes a plain function"),
         (lambda f: f + [1], "joins two flows"),  # noqa: RUF005
         (lambda f: f.top(-1), "at least 0"),
         (lambda f: amr.items("text"), r"write \[value\]"),

@@ -4,14 +4,17 @@ import gzip
 import os
 import re
 import socket
+import ssl
 import struct
 
 import pytest
+import trustme
 
 import amr
 from amr.redaction import redact
 from amr.storage.http import rules
-from tests.support.server import reply
+from tests.support.helpers import cli
+from tests.support.server import Server, reply
 
 
 async def fetch(url, headers=None, **options):
@@ -158,3 +161,21 @@ async def test_a_proxy_that_cannot_work_is_tried_once(server, monkeypatch):
     monkeypatch.setenv("all_proxy", server.origin.replace("http://", "socks5://me:hush@"))
     ((message, attempts),) = await fetch(server.origin)
     assert ("the proxy is socks5://" in message, "hush" in message, attempts) == (True, False, 1)
+
+
+def test_a_host_name_tls_and_a_tunnel(server, tmp_path):
+    """In new processes, since the trusted authorities are read once."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("localhost").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    secure = Server()
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    with secure:
+        by_address = secure.page("/", "secure").replace("http:", "https:")
+        by_name = by_address.replace("127.0.0.1", "localhost")
+        assert "bad certificate" in cli("wordcount", by_name).err
+        trusting = {"SSL_CERT_FILE": str(tmp_path / "ca.pem"), "https_proxy": server.origin}
+        done = cli("wordcount", by_name, by_address, "-H", "X-Key: k", env=os.environ | trusting)
+    assert (done.out, done.err.count("bad certificate")) == ("secure\t1\n", 1)
+    (tunnel,) = server.seen[f"localhost:{secure.server_port}"]
+    assert ("X-Key" in tunnel.headers, secure.seen["/"][0].headers["X-Key"]) == (False, "k")

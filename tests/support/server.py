@@ -1,5 +1,7 @@
 """A loopback web server, in threads, whose pages tests make up."""
 
+import select
+import socket
 import threading
 import time
 from collections import Counter, defaultdict
@@ -76,6 +78,16 @@ class _Handler(BaseHTTPRequestHandler):
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)
         respond(self)
+
+    def do_CONNECT(self):
+        """As a proxy, tunnel to another of the test's servers."""
+        self.server.seen[self.path].append(Seen(time.monotonic(), dict(self.headers)))
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {far: self.connection, self.connection: far}
+            while (ready := select.select(other, [], [], 10)[0]) and (data := ready[0].recv(65536)):
+                other[ready[0]].sendall(data)
 
     def send_response(self, *arguments):
         with self.server.lock:

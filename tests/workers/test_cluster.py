@@ -216,3 +216,19 @@ async def test_crawls_and_busy_hosts(address, server):
     flow = amr.urls(urls) + amr.crawl(server.page("/site/", html("home", "large", "gone")))
     counts = await flow.words().frequencies().run(cluster=address, allow_private=True)
     assert (counts, counts.report.skipped) == ({"large": 500_000, "ok": 40, "home": 1}, 1)
+
+
+async def test_the_verbs_that_keep_order_or_share_work(address, tmp_path):
+    numbers = amr.items(range(40)).map(abs)
+    pairs = numbers.map(lambda n: (n % 3, n))
+    await amr.items([{"n": 1}]).write(tmp_path / "a.parquet")
+    flows = [
+        (numbers + numbers.map(str)).batch(7).take(8),
+        numbers.map_batches(lambda batch: [len(batch)], 9),
+        pairs.join(amr.items([(5, "x")]), "outer").map_values(str).sort(reverse=True),
+        numbers.distinct(lambda n: n % 5).per_window(lambda ns: ns.map(abs).reduce(max), count=2),
+        numbers.reduce_batches(sum, 10),
+        amr.files(tmp_path / "a.parquet").parquet(),
+    ]
+    async with amr.Runtime(cluster=address) as runtime:
+        assert await asyncio.gather(*map(runtime.run, flows)) == [await flow for flow in flows]

@@ -120,9 +120,9 @@ class _Survey:
         if not (is_own_function(function) or is_own(function.__globals__.get("__name__"))):
             self._parts.append(("its code", None, code.co_qualname))
             for cell in cells.values():  # a decorator holds the function that matters
-                if isinstance(cell, FunctionType | MethodType | functools.partial) or is_own_class(
-                    type(cell)
-                ):
+                if isinstance(
+                    cell, FunctionType | MethodType | functools.partial
+                ) or _is_own_object(cell):
                     self._visit(cell)
             return
         is_first = not any(

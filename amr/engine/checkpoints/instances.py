@@ -10,7 +10,7 @@ import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 from amr.errors import UsageError
 
@@ -129,7 +129,9 @@ def _all_classes() -> list[type]:
     classes: list[type] = [object]
     seen = {id(object)}
     for cls in classes:
-        new = [sub for sub in type.__subclasses__(cls) if id(sub) not in seen]
+        new: list[type] = [
+            sub for sub in cast("list[type]", type.__subclasses__(cls)) if id(sub) not in seen
+        ]
         seen.update(map(id, new))
         classes += new
     return classes

@@ -190,6 +190,8 @@ class BranchState:
                 return  # another of its parts has said so already
             self._not_done.add(number)
             position = error.line if isinstance(error, LineError) else position
+        if type(record) is type(name) and type(name) in (str, bytes) and record == name:
+            record = name  # and not a worker's copy of it
         failure = Failure(name, position, error, attempts, record, step)
         await self.context.failures.add(failure, (self._rank, number, position or 0))
 

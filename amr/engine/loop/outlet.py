@@ -17,6 +17,7 @@ from amr.workers.remote import Remote
 
 WINDOW = 50_000
 """How many inputs a stream reads ahead of its consumer, at the most."""
+_STALL = 3.0
 _BACKLOG = 8  # batches that are ready and unread
 
 
@@ -51,7 +52,10 @@ class Outlet:
             read = int(self._read_to[branch])
             if (room := read + min(self._window, self.first_window + 2 * read) - admitted) > 0:
                 return room
-            await self._taken.wait()
+            with anyio.move_on_after(_STALL if self.first_window < self._window else None) as stall:
+                await self._taken.wait()
+            if stall.cancelled_caught and self._read_to[branch] not in self._waiting[branch]:
+                self.first_window *= 10  # it is a slow call that holds things up, not the reader
 
     async def room_to_work(self, branch: int) -> None:
         # Only while the consumer has something to read: it may be waiting for this very work.

@@ -80,7 +80,10 @@ class _Hop(NamedTuple):
 class Client:
     """One source's requests, over the runtime's connections."""
 
-    def __init__(self, hosts: Hosts, request: Request, owner: Hashable) -> None:
+    def __init__(
+        self, hosts: Hosts, request: Request, owner: Hashable, busy_hosts: list[str]
+    ) -> None:
+        self._busy_hosts = busy_hosts
         self._hosts, self._request, self._owner = hosts, request, owner
         self._proxies = getproxies_environment()
         theirs = {name.lower() for name in request.headers}
@@ -108,6 +111,8 @@ class Client:
         for _ in range(rules.MAX_REDIRECTS + 1):
             asking = known if known and known.url == without_credentials(str(url)) else None
             charges = () if watcher is _UNWATCHED else await watcher.before(str(url), guarded)
+            if self._hosts.is_paused(url):
+                self._note_busy(url)
             host, ticket = await self._hosts.enter(url, self._owner, refusals, charges)
             hop, started = (
                 _Hop(host, ticket, url, cookies.added_to(headers, url), guarded, asking),
@@ -163,6 +168,8 @@ class Client:
             if status == 206 and not self._asks_for_a_range:
                 raise InputError("HTTP 206: the server sent only part of it, unasked")
             if not 200 <= status < 300:
+                if statuses.means_slow_down(status):
+                    self._note_busy(url)
                 raise _failure(reply, hop)
             watcher.answered(said.get("Content-Type", ""), host.reached_public)
             if (reply.content_length or 0) > self._request.max_bytes:
@@ -183,6 +190,10 @@ class Client:
         elif "Last-Modified" in said:
             validators["If-Modified-Since"] = said["Last-Modified"]
         return Response(said.get("Content-Type", ""), without_credentials(str(url)), validators)
+
+    def _note_busy(self, url: URL) -> None:
+        if (origin := str(url.origin())) not in self._busy_hosts and len(self._busy_hosts) < 1000:
+            self._busy_hosts.append(origin)
 
     def _refusal(self, url: URL, address: str) -> InputError:
         place = address if url.host == address else f"{url.host} ({address})"

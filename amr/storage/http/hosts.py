@@ -126,6 +126,10 @@ class Hosts:
             self._close_least_recent()
         return host, ticket
 
+    def is_paused(self, url: URL) -> bool:
+        host = self._hosts.get((url.scheme, url.raw_host, url.port))
+        return bool(host and host.throttle.is_paused)
+
     def counts(self) -> tuple[int, int]:
         return self._connections, self._overall.size - self._overall.free
 

@@ -73,6 +73,32 @@ def duckdb_sales(path):
     show(duckdb.sql(f"SELECT customer, sum(amount) FROM read_csv('{path}') GROUP BY 1").fetchall())
 
 
+def amr_parquet(path):
+    import amr
+
+    show(amr.run(amr.files(path).parquet().map(lambda row: row["customer"]).frequencies()).items())
+
+
+def row_group(number, path):
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(path).read_row_group(number).to_pylist()
+
+
+def dask_parquet(path):
+    import dask.bag
+    from pyarrow.parquet import ParquetFile
+
+    groups = dask.bag.from_sequence(range(ParquetFile(path).num_row_groups), partition_size=1)
+    show(
+        groups.map(row_group, path)
+        .flatten()
+        .map(lambda row: row["customer"])
+        .frequencies()
+        .compute()
+    )
+
+
 def coroutines(who):
     import asyncio
 
