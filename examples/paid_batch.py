@@ -32,7 +32,10 @@ async def main(folder):
     (folder / "prompts.jsonl").write_text("".join(lines))
 
     # amr does the retrying, so that a 429 slows every call and not just one.
-    async with mock_service() as url, openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client:
+    async with (
+        mock_service() as url,
+        openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client,
+    ):
 
         async def ask(prompt):
             message = {"role": "user", "content": prompt.text}
@@ -48,7 +51,13 @@ async def main(folder):
             .jsonl(Prompt)
             .map(ask, concurrency=20, rate=amr.Rate(9000, per=60))
             .map_batches(embed, size=50, concurrency=4)
-            .write(folder / "answers.jsonl", checkpoint=folder / "state", version="1", on_error="skip", progress=sys.stderr.isatty())
+            .write(
+                folder / "answers.jsonl",
+                checkpoint=folder / "state",
+                version="1",
+                on_error="skip",
+                progress=sys.stderr.isatty(),
+            )
         )
     for name, step in report.steps.items():
         print(f"{name}: {step.done} paid, {step.reused} reused")
@@ -65,7 +74,9 @@ async def mock_service():
         if used[second] > 200:
             raise web.HTTPTooManyRequests
         if "input" in body:
-            return web.json_response({"data": [{"embedding": [len(text)]} for text in body["input"]]})
+            return web.json_response(
+                {"data": [{"embedding": [len(text)]} for text in body["input"]]}
+            )
         if (text := body["messages"][0]["content"]) == "question 13":
             raise web.HTTPBadRequest
         return web.json_response({"choices": [{"message": {"content": text.upper()}}]})

@@ -123,7 +123,7 @@ def test_the_server_caps_jobs_and_a_disconnect_cancels_one(server):
             wait_until(lambda: server.peers)
             assert status() == 429
         assert hung_up.wait(10)
-        wait_until(lambda: status() == 200)
+        wait_until(lambda: status("visitor=me") == 200)
         with posted(port, [server.page("/", drip)], "visitor=me") as response:
             assert (status(), status("visitor=me")) == (429, 200)
 

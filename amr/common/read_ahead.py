@@ -48,7 +48,14 @@ def read_into(
     """
     append, count = records.append, 0
     for count, record in enumerate(islice(iterator, most), 1):
-        append(record if type(record) in ATOMS else keep(record))
+        if type(record) is tuple:  # the usual record, spared the calls of `keep`
+            for item in record:
+                if type(item) not in ATOMS:
+                    record = keep(record)
+                    break
+        elif type(record) not in ATOMS:
+            record = keep(record)
+        append(record)
         if not count & 3 and time.perf_counter() > until:
             return False
     return count < most

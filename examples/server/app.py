@@ -56,7 +56,9 @@ async def top_words(request: Request, crawl: bool = False, main: bool = False) -
     return pages.words(stopwords=STOPWORDS).frequencies().top(15)
 
 
-async def counting(flow: Annotated[amr.Flow, Depends(top_words)], visitor: str = "") -> AsyncIterator[amr.Job]:
+async def counting(
+    flow: Annotated[amr.Flow, Depends(top_words)], visitor: str = ""
+) -> AsyncIterator[amr.Job]:
     """It lasts as long as the response, so a disconnect cancels the job."""
     visitor = visitor or os.urandom(16).hex()
     if visitor in jobs:

@@ -106,6 +106,11 @@ async def test_windows_follow_the_records_times_and_name_late_ones():
     assert (result.report.done, result[0][1].report.complete) == (5, True)
 
 
+async def test_many_windows_close_at_once():
+    flow = amr.items(iter(range(400))).per_window(lambda ns: ns, count=2)
+    assert [ns for _, ns in await flow] == [[n, n + 1] for n in range(0, 400, 2)]
+
+
 async def test_windows_of_datetimes_across_a_clock_change():
     zone, start = ZoneInfo("America/New_York"), dt.datetime(2025, 11, 2, 5, tzinfo=dt.UTC)
     times = [(start + dt.timedelta(minutes=20 * n)).astimezone(zone) for n in range(6)]

@@ -28,7 +28,7 @@ from amr.engine.checkpoints.instances import fields_of
 from amr.workers.user_modules import is_own, names_in
 
 PYTHON = "the version of Python"
-_SECRET = re.compile(r"(?i)(?:api|access|secret)_?key|^key$|token$|secret|passw")
+_SECRET = re.compile(r"(?i)(?:api|access|auth|bearer)_?(?:key|token)|^token$|secret|passw")
 _FILLS = frozenset({"append", "extend", "add", "update", "setdefault", "pop", "remove", "clear"})
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _DEEPEST = 20

@@ -73,6 +73,7 @@ class WindowSegment(OrderedSegment):
             result = asyncio.get_running_loop().create_future()
             self._running.append((window := self._unstarted.popleft(), result))
             self._group.start_soon(self._evaluate, window, result)
+            self._moved.notify()
         self._has_ended = has_ended
         self._moved.notify()
 
