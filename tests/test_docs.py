@@ -35,7 +35,9 @@ def test_ci_runs_the_readmes_test_command():
     assert command in (ROOT / ".ci/run").read_text()
 
 
-@pytest.mark.parametrize("page", ["guide", "index", "streaming", "checkpoints", "crawling"])
+@pytest.mark.parametrize(
+    "page", ["guide", "index", "streaming", "checkpoints", "crawling", "services"]
+)
 async def test_a_page_prints_what_it_says(page, tmp_path, monkeypatch, capsys, server):
     monkeypatch.chdir(ROOT)
     names = {"__name__": "__main__", "amr": __import__("amr"), "path": tmp_path / "new"}
@@ -56,6 +58,11 @@ async def test_the_aiohttp_server(server, monkeypatch):
             "failed": [],
             "too_slow": [],
         }
+
+
+async def test_the_window_example(capsys):
+    await run(block := blocks("docs/embedding.md")[1], {"__name__": "__main__"})
+    assert capsys.readouterr().out == promised(block) != ""
 
 
 def test_links_lead_somewhere():
