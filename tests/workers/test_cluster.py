@@ -66,19 +66,16 @@ async def test_workers_ask_whether_stored_pages_changed(address, server, monkeyp
 
         return respond
 
-    def shout(words):
-        return map(str.upper, words)
-
-    async def shouted(words):
-        return shout(words)
+    async def shouted(word):
+        return word.upper()
 
     monkeypatch.setattr("amr.storage.http.client.Client.fetch", None)
     async with amr.Runtime(cluster=address, allow_private=True) as runtime:
-        for name, step in ("def", shout), ("async", shouted):
+        for name, step in ("def", str.upper), ("async", shouted):
             answers = [[tagged(f"a{n}"), tagged(f"{'ab'[n % 5 == 2]}{n}")] for n in range(40)]
             answers += [["untagged"], [tagged("gone"), reply(status=404)]]
             urls = [server.page(f"/{name}/{n}", *both) for n, both in enumerate(answers)]
-            flow = amr.urls(urls).words().map_batches(step)
+            flow = amr.urls(urls).words().map(step)
             options = {"checkpoint": tmp_path / name, "version": "1", "on_error": "skip"}
             assert (await runtime.run(flow, **options))[-3:] == ["A39", "UNTAGGED", "GONE"]
             for reused in (32, 40):
