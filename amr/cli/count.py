@@ -8,7 +8,7 @@ import click
 
 from amr.cli import options, running
 from amr.cli.showing import Display
-from amr.counting.amounts import as_number
+from amr.counting.amounts import as_number, unpacked
 from amr.counting.field_values import keys_in
 from amr.counting.fields import FOUND, FieldTotals
 from amr.counting.reducers import SumTallies
@@ -29,8 +29,13 @@ from amr.report import Report
     help="Group by this column or dotted path. Repeat it for more.",
 )
 @click.option(
-    "--sum", "sums", metavar="FIELD", multiple=True, help="Add up this field, instead of counting."
+    "--sum",
+    "sums",
+    metavar="FIELD",
+    multiple=True,
+    help="Add up this field, instead of counting. Repeat it for more.",
 )
+@click.option("--count", is_flag=True, help="Give the number of records beside the sums.")
 @click.option("--separator", metavar="CHAR", help="A table's separator, such as ';' or tab.")
 @click.option("--header-row", metavar="N", type=int, help="The line that a table's header is on.")
 @click.option(
@@ -52,24 +57,25 @@ def command(keys: tuple[str, ...], sums: tuple[str, ...], **values: Any) -> int:
       amr count --key name.first people.jsonl
       amr count --key keyword --key week --key region --sum hits logs/
     """
-    if len(sums) > 1:
-        raise click.UsageError("--sum takes one field; run the command once for each")
-    summed = sums[0] if sums else None
+    keys, sums = tuple(dict.fromkeys(keys)), tuple(dict.fromkeys(sums))
     with options.usage_errors():
         table = TableOptions.of(values["separator"], values["header_row"])
-    grouping = FieldTotals(tuple(dict.fromkeys(keys)), summed, table, values["decimal_mark"])
+    grouping = FieldTotals(keys, sums, table, values["decimal_mark"], values["count"])
     totals = plan_of(options.documents(values)).then(grouping).totals(SumTallies())
-    total_name = summed or "count"
-    while total_name in keys:
-        total_name = f"total_{total_name}"
-    display = Display(values, (*grouping.keys, total_name))
+    columns = list(keys)
+    for name in (*sums, *["count"] * (values["count"] or not sums)):
+        while name in columns:
+            name = f"total_{name}"
+        columns.append(name)
+    display = Display(values, columns)
     as_rows, check = partial(_as_rows, grouping), partial(_check_fields, grouping)
     return running.run(values, lambda session: display.show(totals, session, as_rows, check))
 
 
 def _as_rows(grouping: FieldTotals, pairs: Sequence[Any]) -> Sequence[Any]:
-    number = as_number if grouping.summed else int
-    return [(*keys_in(line), number(total)) for line, total in pairs]
+    if width := grouping.width:
+        return [(*keys_in(line), *map(as_number, unpacked(total, width))) for line, total in pairs]
+    return [(*keys_in(line), total) for line, total in pairs]
 
 
 def _check_fields(grouping: FieldTotals, report: Report) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from amr.cli import options
+from amr.cli.hit_list import HitList
 from amr.cli.messages import complain
 from amr.cli.showing import Display
 from amr.common.aio import run_on_new_loop
@@ -36,7 +37,8 @@ class _KeepsMinusWords(click.Command):
 def command(file: str, words: tuple[str, ...], **values: Any) -> None:
     """Find the documents that have all the words of QUERY, best first.
 
-    A query may have "quoted phrases", OR between two terms, and -word to leave documents out.
+    A query may have "quoted phrases", prefix*, OR between two terms, and -word to leave
+    documents out.
 
     \b
       amr search docs.index '"event loop" task OR coroutine -thread'
@@ -45,7 +47,7 @@ def command(file: str, words: tuple[str, ...], **values: Any) -> None:
     if not os.path.exists(file) and os.path.isfile(words[-1]):
         raise click.UsageError(f"there is no index called {file}; the index comes before the query")
     try:
-        query.parse(text, str.split)
+        query.parse(text, lambda term, _: query.Term(tuple(term.split())))
     except InputError as error:
         raise click.UsageError(str(error)) from None
     options.refuse_to_overwrite([values["output"] or ""], [file])
@@ -54,12 +56,16 @@ def command(file: str, words: tuple[str, ...], **values: Any) -> None:
 
 async def _search(file: str, text: str, values: options.Values) -> None:
     display = Display(values, ("document", "score"))
+    is_list, is_json = display.format == "table", display.format in ("json", "jsonl")
     async with Index.open(file) as index:
-        hits = await index.search(text, display.top)
-    rows: list[Any] = [(hit.document, float(f"{hit.score:.4g}")) for hit in hits]
-    if display.format in ("json", "jsonl"):
-        display.columns, rows = ("document", "score", "positions"), hits
-    elif display.format == "table" and not hits and not values["quiet"]:
+        hits = await index.search(text, display.top, snippets=is_list or is_json)
+    rows: list[Any] = hits
+    if is_json:
+        display.columns = "document", "score", "positions", "title", "snippet"
+        rows = [hit[: len(display.columns)] for hit in hits]
+    elif not is_list:
+        rows = [(hit.document, float(f"{hit.score:.4g}")) for hit in hits]
+    elif not hits and not values["quiet"]:
         complain("no document matches")
-    async with display.open() as write:
+    async with display.open(encoder=HitList(display.on_terminal) if is_list else None) as write:
         await write(rows)

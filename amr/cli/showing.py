@@ -40,17 +40,19 @@ class Display:
         has_bars: bool = True,
     ) -> None:
         self._path = None if values["output"] == "-" else values["output"]
-        self._on_terminal = not self._path and sys.stdout.isatty()
+        self.on_terminal = not self._path and sys.stdout.isatty()
         self.format: str = values["format"] or (
-            "table" if self._on_terminal else _format_for(self._path or "")
+            "table" if self.on_terminal else _format_for(self._path or "")
         )
         self.has_caption = self.format in ("table", "svg")
         self.top: int | None = values["top"] or (_CHART_ROWS if self.has_caption else None)
         self.columns, self._caption, self._has_bars = columns, caption, has_bars
 
     @asynccontextmanager
-    async def open(self, report: Report | None = None) -> AsyncIterator[WriteRecords]:
-        encoder = self._encoder()
+    async def open(
+        self, report: Report | None = None, encoder: output.Encoder | None = None
+    ) -> AsyncIterator[WriteRecords]:
+        encoder = encoder or self._encoder()
         async with (
             record_file(self._path, encoder) if self._path else self._printing(encoder) as write
         ):
@@ -60,7 +62,7 @@ class Display:
 
     def _encoder(self) -> output.Encoder:
         if self.format == "table":
-            return Table(self.columns, self._on_terminal, self._has_bars)
+            return Table(self.columns, self.on_terminal, self._has_bars)
         if self.format == "svg":
             from amr.formats.svg import BarChart
 
@@ -109,7 +111,7 @@ class Display:
         return await session.host.run_into(consume, plan, session.options, self._path)
 
     async def _print(self, data: bytes) -> None:
-        if self._on_terminal and self.format != "table":
+        if self.on_terminal and self.format != "table":
             data = inert(data.decode(), keep="\n\t").encode()
         if data:  # in a thread, so that Ctrl-C works while a pager is not reading
             await anyio.to_thread.run_sync(_write_out, data, abandon_on_cancel=True)

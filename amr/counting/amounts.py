@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Context, Decimal
@@ -13,6 +14,8 @@ from amr.report import brief
 PLACES = 24
 UNIT: int = 10**PLACES
 """Sums are whole numbers of 1/UNIT, so they do not depend on the order of adding."""
+_TOO_LARGE = 10**60 * UNIT
+_WIDTH = _TOO_LARGE.bit_length() + 64  # with room for the carries of any number of records
 _EXACT = Context(prec=400)
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
@@ -85,3 +88,19 @@ def _without_grouping(text: str, decimal_mark: MarkFinder) -> str:
 def as_number(units: int) -> int | Decimal:
     whole, rest = divmod(units, UNIT)
     return Decimal(units).scaleb(-PLACES, _EXACT).normalize(_EXACT) if rest else whole
+
+
+def packed(amounts: Sequence[int]) -> int:
+    """Several amounts as one integer. Such integers add up each amount, and sort by the first."""
+    if len(amounts) > 1 and max(map(abs, amounts)) >= _TOO_LARGE:
+        raise InputError("cannot sum a number of over 60 digits beside another sum or a count")
+    return functools.reduce(lambda high, low: (high << _WIDTH) + low, amounts)
+
+
+def unpacked(total: int, count: int) -> list[int]:
+    """Undoes `packed`, also for a sum of its results."""
+    amounts, half = [], 1 << _WIDTH - 1
+    for _ in range(count - 1):
+        total, low = divmod(total + half, 1 << _WIDTH)
+        amounts.append(low - half)
+    return [total, *reversed(amounts)]

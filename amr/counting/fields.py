@@ -19,7 +19,7 @@ from amr.common import scratch
 from amr.common.checks import KIB
 from amr.common.packed import Tally
 from amr.counting import field_values
-from amr.counting.amounts import UNIT, amount, column_mark
+from amr.counting.amounts import UNIT, amount, column_mark, packed
 from amr.counting.json_columns import json_columns
 from amr.counting.parquet_columns import parquet_columns
 from amr.engine.task.chunks import Chunk, Origin, add_up, column
@@ -47,22 +47,32 @@ _SLICE = 256 * KIB
 
 @dataclass(frozen=True)
 class FieldTotals(TextReader):
-    """Groups records by the fields in `keys`, and counts them or adds up `summed`."""
+    """Groups records by the fields in `keys`, and counts them or adds up those in `summed`.
+
+    A key's sums, and with `also_counts` its count, are `packed` into one total.
+    """
 
     keys: tuple[str, ...]
-    summed: str | None = None
+    summed: tuple[str, ...] = ()
     options: TableOptions = field(default_factory=TableOptions)
     decimal_mark: str | None = None
+    also_counts: bool = False
     verb = "count"
     preload = ("amr.counting.fields",)
 
     def identity(self) -> object:
         table = self.options.separator, self.options.header_row, self.decimal_mark
-        return "FieldTotals", self.keys, self.summed, *table
+        summed = (self.summed, self.also_counts) if self.width > 1 else "".join(self.summed) or None
+        return "FieldTotals", self.keys, summed, *table
+
+    @property
+    def width(self) -> int:
+        """How many sums a total holds."""
+        return len(self.summed) + (self.also_counts and bool(self.summed))
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return (*self.keys, self.summed) if self.summed else self.keys
+        return *self.keys, *self.summed
 
     @property
     def reads_again(self) -> bool:
@@ -102,7 +112,7 @@ class FieldTotals(TextReader):
         if not (is_parquet or isinstance(piece, parquet.RowGroups)):
             yield from super().read(piece, origin, task)
             return
-        totals, found = _Totals(len(self.keys), bool(self.summed)), set[str]()
+        totals, found = _Totals(self), set[str]()
         for columns, locate in parquet_columns(self.paths, piece, origin, found, task):
             totals.add(columns, partial(_json_amount, self.decimal_mark), failing(locate, task))
         task.increments += [(FOUND + path, 1) for path in found]
@@ -110,7 +120,7 @@ class FieldTotals(TextReader):
         yield Chunk(totals.tally(), lambda _: origin)
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
-        totals, found = _Totals(len(self.keys), bool(self.summed)), set[str]()
+        totals, found = _Totals(self), set[str]()
         tallies = []
         if not isinstance(text.layout, Table):
             amount_of = partial(_json_amount, self.decimal_mark)
@@ -131,38 +141,43 @@ class FieldTotals(TextReader):
         places = [table.place_of(path) or 0 for path in self.paths]
 
         @functools.cache
-        def mark() -> str:
+        def mark(path: str) -> str:
             assert self.decimal_mark or text.document
-            return self.decimal_mark or _mark_in(self, text.document, table.separator)
+            return self.decimal_mark or _mark_in(self, path, text.document, table.separator)
+
+        def amount_of(path: str, value: object) -> int:
+            return amount(value, partial(mark, path))
 
         bulk = None
-        if worth_numpy(len(text.data) // 8):
+        if worth_numpy(len(text.data) // 8) and self.width < 2:
             from amr.counting.table_totals import TableTotals
 
             summed = places[-1] if self.summed else None
-            bulk = TableTotals(table, places[: len(self.keys)], summed, mark)
+            bulk = TableTotals(
+                table, places[: len(self.keys)], summed, partial(mark, self.paths[-1])
+            )
         for piece in table_slices(text, origin, _SLICE):
             if not (bulk and bulk.add(piece.data)):
                 columns, locate = piece.columns(task)
                 wanted = [field_values.trimmed(columns[place]) for place in places]
-                totals.add(wanted, partial(amount, decimal_mark=mark), failing(locate, task))
+                totals.add(wanted, amount_of, failing(locate, task))
         return bulk.tallies() if bulk else []
 
 
-def _json_amount(decimal_mark: str | None, value: object) -> int:
+def _json_amount(decimal_mark: str | None, path: str, value: object) -> int:
     return amount(value, lambda: decimal_mark or ("" if "," in str(value) else "."))
 
 
-@functools.lru_cache(4)
-def _mark_in(reader: FieldTotals, document: Unread, separator: str) -> str:
-    """The decimal mark of the summed column, from as much of the document as it takes."""
+@functools.lru_cache(64)
+def _mark_in(reader: FieldTotals, path: str, document: Unread, separator: str) -> str:
+    """The decimal mark of a summed column, from as much of the document as it takes."""
 
     def slices() -> Iterator[list[str]]:
         with suppress(InputError):  # whoever reads that far will name the fault
             for text in pieces.texts(document, reader, lambda _: None, lambda: _SLICE):
                 if isinstance(table := text.layout, Table) and text.data and table.header:
                     columns, _ = table.columns(text.data, lambda *_: None)
-                    yield columns[table.place_of(reader.paths[-1]) or 0]
+                    yield columns[table.place_of(path) or 0]
 
     return column_mark(slices(), separator)
 
@@ -183,8 +198,9 @@ def _rereadable(document: Unread, how: Dividing) -> Unread:
 class _Totals:
     """Counts or sums by key, for one piece of a document. Sums are in units of 1/UNIT."""
 
-    def __init__(self, keys: int, sums: bool) -> None:
-        self._keys, self._sums = keys, sums
+    def __init__(self, grouping: FieldTotals) -> None:
+        self._keys, self._sums = len(grouping.keys), grouping.summed
+        self._count = [UNIT] * (grouping.width - len(grouping.summed))
         self._whole: Counter[Any] = Counter()
         """Whole numbers, by keys that are not text yet."""
         self._exact: Counter[Any] = Counter()
@@ -192,15 +208,16 @@ class _Totals:
     def add(
         self,
         columns: list[list[Any]],
-        amount_of: Callable[[Any], int],
+        amount_of: Callable[[str, Any], int],
         on_error: Callable[[int, InputError], None],
     ) -> None:
-        """Add records, given as the keys' columns and then any column to be summed."""
+        """Add records, given as the keys' columns and then any columns to be summed."""
         if self._add_quickly(columns):
             return
         for index, values in enumerate(zip(*columns, strict=True)):
             try:
-                units = amount_of(values[-1]) if self._sums else 1
+                amounts = map(amount_of, self._sums, values[self._keys :])
+                units = packed([*amounts, *self._count]) if self._sums else 1
                 texts = list(map(field_values.key_texts, values[: self._keys]))
                 field_values.refuse_many_combinations(texts)
             except (InputError, RecursionError) as error:
@@ -216,7 +233,7 @@ class _Totals:
         scale = UNIT if self._sums else 1
         totals = chain(map(scale.__mul__, self._whole.values()), self._exact.values())
         lines = field_values.key_lines(list(map(_as_texts, keys)))
-        return Tally.of(zip(lines, totals, strict=True), wide=self._sums)
+        return Tally.of(zip(lines, totals, strict=True), wide=bool(self._sums))
 
     def _add_quickly(self, columns: list[list[Any]]) -> bool:
         """Add in bulk, if keys are plain and numbers whole; otherwise return False."""
@@ -226,6 +243,8 @@ class _Totals:
         if not self._sums:
             self._whole.update(_rows(keys))
             return True
+        if len(self._sums) > 1 or self._count:
+            return False
         kinds = set(map(type, amounts))
         if kinds == {str} and all(map(str.isdecimal, amounts)) and max(map(len, amounts)) < 99:
             amounts = list(map(int, amounts))

@@ -65,8 +65,9 @@ def read_page(
     paragraphs: bool = True,
     selection: Selection = Selection(),  # noqa: B008
     url: str | None = None,
+    with_title: bool = False,
 ) -> Page:
-    """A page's text and, given its `url`, its title and links.
+    """A page's text and, given its `url`, its links and title.
 
     Inline elements do not end a word. A link or `br` does, and any other element ends a paragraph
     too. Without `paragraphs` the words are the same, and it is quicker.
@@ -75,7 +76,8 @@ def read_page(
         html = _SELF_CLOSED.sub(lambda tag: f"{tag[0][:-2]}></{tag[1]}>", html)
     document = _parse(html)
     root = cast("Element", document.root)
-    title, links = ("", ()) if url is None else (_title(root), _links(document, url))
+    title = _title(root) if with_title or url is not None else ""
+    links = () if url is None else _links(document, url)
     matched = _apply(selection, root)
     return Page(_text(root, paragraphs, selection.main), title, links, matched)
 

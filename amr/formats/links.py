@@ -63,8 +63,10 @@ _links_from = functools.lru_cache(32)(_Links)
 def resolve(base: str, reference: str) -> str:
     """Where a browser would go, or "" if that is no web page. A file may link to files too."""
     path, mark, query = reference.partition("#")[0].strip(_BLANKS).partition("?")
+    if (path := path.replace("\\", "/")) == "//":  # it has no host, which urljoin would supply
+        return ""
     try:
-        url = canonical(urljoin(base, path.replace("\\", "/") + mark + query))
+        url = canonical(urljoin(base, path + mark + query))
     except ValueError:
         return ""
     return "" if url.startswith("file:") and not base.startswith("file:") else url

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from amr.common.checks import KIB, MIB
+from isal import isal_zlib
+
+from amr.common.checks import KIB
 from amr.engine.task.blocks import Block
 from amr.engine.task.chunks import Chunk, Origin, batches
 from amr.engine.task.reducer import Reducer
 from amr.engine.task.task import Task
 from amr.errors import UsageError
+from amr.index import store
 from amr.readers.unread import Unread
 from amr.readers.words import DocumentWords
 from amr.text.words import Tokenizer, slices
@@ -21,23 +25,29 @@ if TYPE_CHECKING:
 
 _BUCKET_BITS = 5
 _BUCKETS = 1 << _BUCKET_BITS
+_LONGEST_TITLE = 500
+_PASSAGE = 4 * KIB  # larger ones compress better, and make a snippet slower
 _COST = 24  # bytes of memory that it takes to invert a byte of text
 
 
 class DocumentTexts(DocumentWords):
-    """Yields a document's location, and then its text in pieces."""
+    """Yields a document's location and title, and then its text in pieces."""
 
     verb = "build_index"
-    preload = ("amr.index.pages", "amr.text.word_ids", "icu4py.breakers")
+    preload = ("amr.index.pages", "amr.index.parts", "amr.text.word_ids", "icu4py.breakers")
 
     def identity(self) -> object:
-        return "DocumentTexts", super().identity()
+        return "DocumentTexts", store.FORMAT_VERSION, super().identity()
 
     def read_document(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
+        assert isinstance(piece, Unread)
+        if piece.kind == "html":
+            piece = piece._replace(parsed=piece.parse(self.needs_paragraphs, with_title=True))
+        title = piece.parsed.page.title[:_LONGEST_TITLE] if piece.parsed else ""
         texts = self.texts(piece, origin, task)
         first = next(texts, None)  # a document that cannot be read is not listed
-        assert isinstance(piece, Unread)
-        yield Chunk([str(piece.location), *([first.data] if first else [])], lambda _: origin)
+        heading = str(piece.location), title
+        yield Chunk([heading, *([first.data] if first else [])], lambda _: origin)
         for text in texts:
             yield Chunk([text.data], lambda _: origin)
 
@@ -49,7 +59,7 @@ class DocumentTexts(DocumentWords):
 class Invert(Reducer):
     """Turns documents' texts into postings.
 
-    A block's pieces are how many documents it starts, their table, then a piece per bucket.
+    A block's pieces are how many documents it starts, their rows and passages, and each bucket.
 
     Documents are numbered by the order of blocks, so every partition gets every block's count.
     """
@@ -68,12 +78,12 @@ class Invert(Reducer):
         batch = _Batch(self.tokenizer, continues_at=0)
         for chunk in chunks:
             for index, record in enumerate(chunk.records):
-                if isinstance(record, str):
+                if isinstance(record, tuple):
                     batch.start(record, (task.settings.branch << 40) + chunk.locate(index)[0])
                     continue
-                whole = self.tokenizer.ngram > 1 or self.tokenizer.name == "ja"
                 record = self.tokenizer.without_colours(record)
-                for text in [record] if whole else slices(record, min(most, MIB)):
+                passages = slices(record, _PASSAGE, whole_lines=self.tokenizer.name == "ja")
+                for text in [record] if self.tokenizer.ngram > 1 else passages:
                     batch.add(text)
                     if batch.size >= most:
                         yield from batch.blocks(task)
@@ -81,13 +91,16 @@ class Invert(Reducer):
         yield from batch.blocks(task)
 
     def finish(self, blocks: Sequence[Block], share: Any, task: Task) -> Iterator[list[Any]]:
-        """Rows for the documents table, as lists, and pages."""
+        """`store.Documents`, and pages."""
         from amr.index import pages
 
         firsts = [0]
         for block in blocks:
-            if table := block.load(1):
-                yield [[(firsts[-1] + row[0], *row[1:]) for row in table]]
+            if contents := block.load(1):
+                rows = [(firsts[-1] + row[0], *row[1:]) for row in contents[0]]
+                base = firsts[-1] << store.POSITION_BITS
+                passages = [store.passage_row(base + start, *rest) for start, *rest in contents[1]]
+                yield [store.Documents(rows, passages)]
             firsts.append(firsts[-1] + block.load(0))
         for bucket in range(2, len(blocks[0])):
             # When a bucket does not fit in memory, its words are each spread over several pages.
@@ -111,13 +124,14 @@ class _Batch:
     def __init__(self, tokenizer: Tokenizer, continues_at: int) -> None:
         self._tokenizer = tokenizer
         self._continues_at = self.last_length = continues_at
-        self._started: list[tuple[str, int]] = []
+        self._started: list[tuple[str, int, str]] = []
         self._texts: list[bytes] = []
         self._owners: list[int] = []
         self.size = 0
 
-    def start(self, location: str, place: int) -> None:
-        self._started.append((location, place))
+    def start(self, heading: tuple[str, ...], place: int) -> None:
+        location, title = heading
+        self._started.append((location, place, title))
 
     def add(self, text: bytes) -> None:
         self._texts.append(text)
@@ -127,32 +141,42 @@ class _Batch:
     def blocks(self, task: Task) -> Iterator[tuple[int, Block]]:
         import numpy as np
 
-        from amr.index import pages
+        from amr.index import pages, parts
         from amr.text.word_ids import Vocabulary
 
         if not self._started and not self._texts:
             return
         vocabulary, count = Vocabulary(self._tokenizer), len(self._started) + 1
         numbers, ends = vocabulary.number(self._texts or [b""])
-        lengths = np.bincount(self._owners or [0], np.diff(ends, prepend=0), count).astype(np.intp)
+        sizes = np.diff(ends, prepend=0)
+        lengths = np.bincount(self._owners or [0], sizes, count).astype(np.intp)
+        passages = []
         buckets: list[Postings | None] = [None] * _BUCKETS
         if len(numbers):
             offsets = lengths - lengths.cumsum()
             offsets[0] = self._continues_at
             positions = np.arange(len(numbers)) + offsets.repeat(lengths)
             documents = np.arange(-1, count - 1, dtype=np.int32).repeat(lengths)
-            postings = pages.invert(vocabulary.words, numbers, documents, positions)
+            firsts = (ends - sizes).compress(sizes)
+            starts = documents.take(firsts).astype(np.int64) << store.POSITION_BITS
+            starts += positions.take(firsts)
+            texts = (isal_zlib.compress(text, 1) for text in compress(self._texts, sizes.tolist()))
+            passages = list(
+                zip(starts.tolist(), sizes.compress(sizes).tolist(), texts, strict=True)
+            )
+            occurrences = vocabulary.words, numbers, documents, positions
+            if parts.are_indexed(self._tokenizer):
+                occurrences = parts.with_parts(*occurrences)
+            postings = pages.invert(*occurrences)
             bounds = (postings.hashes >> 32 - _BUCKET_BITS).searchsorted(range(_BUCKETS + 1))
             buckets = [part if part.words else None for part in postings.cut(bounds.tolist())]
         lengths[0] += self._continues_at
         self.last_length = int(lengths[-1])
-        rows = [("", 0), *self._started]
-        table = [(n - 1, *rows[n], length) for n, length in enumerate(lengths.tolist())]
+        rows = enumerate(zip([("", 0, ""), *self._started], lengths.tolist(), strict=True), -1)
+        table = [(n, name, place, length, title) for n, ((name, place, title), length) in rows]
         table = table if self._owners and not self._owners[0] else table[1:]
         partitions = task.settings.partitions
         for partition in range(partitions):
             mine = buckets[partition::partitions]
-            yield (
-                partition,
-                task.block([count - 1, None if partition else table, *mine], most=256 * KIB),
-            )
+            contents = None if partition else (table, passages)
+            yield partition, task.block([count - 1, contents, *mine], most=256 * KIB)

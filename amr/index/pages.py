@@ -149,16 +149,30 @@ def paginate(postings: Postings) -> Iterator[Page]:
         yield Page(int(part.hashes[0]), int(part.hashes[-1]), isal_zlib.compress(packed, 1))
 
 
-def look_up(word: str, page: bytes) -> Occurrences | None:
+def look_up(word: str, page: bytes, is_prefix: bool) -> Occurrences | None:
+    """Where a word occurs, or one after another, the words that begin so."""
+    words, *numbers, positions = _sections(page)
+    sought = f"\n{word}" if is_prefix else f"\n{word}\n"
+    if not (before := (b"\n%b\n" % bytes(words)).split(sought.encode())[:-1]):
+        return None
+    places = np.cumsum([some.count(b"\n") + 1 for some in before]) - 1
+    entries, lengths, documents, counts = map(varints.decode, numbers)
+    stops = lengths.cumsum().take(places)
+    spans = map(slice, (stops - lengths.take(places)).tolist(), stops.tolist())
+    gaps = varints.decode(b"".join(map(positions.__getitem__, spans)))
+    mine = spread((entries.cumsum() - entries).take(places), entries := entries.take(places))
+    counts = counts.take(mine)
+    return Occurrences(
+        varints.sums(documents.take(mine), entries), counts, varints.sums(gaps, counts)
+    )
+
+
+def words_in(page: bytes) -> bytes:
+    """With a newline before each."""
+    return b"\n%b" % bytes(_sections(page)[0])
+
+
+def _sections(page: bytes) -> list[memoryview]:
     packed = memoryview(isal_zlib.decompress(page))
     bounds = accumulate(_HEADER.unpack_from(packed), initial=_HEADER.size)
-    words, *numbers, positions = (packed[a:b] for a, b in pairwise([*bounds, len(packed)]))
-    listed = b"\n%b\n" % bytes(words)
-    if (at := listed.find(b"\n%b\n" % word.encode())) < 0:
-        return None
-    place = listed.count(b"\n", 0, at)
-    entries, lengths, documents, counts = map(varints.decode, numbers)
-    first, start = entries[:place].sum(), lengths[:place].sum()
-    mine = slice(first, first + entries[place])
-    gaps = varints.decode(positions[start : start + lengths[place]])
-    return Occurrences(documents[mine].cumsum(), counts[mine], varints.sums(gaps, counts[mine]))
+    return [packed[a:b] for a, b in pairwise([*bounds, len(packed)])]

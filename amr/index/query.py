@@ -1,4 +1,4 @@
-"""The query language: words, "phrases", OR and -word."""
+"""The query language: words, "phrases", prefix*, OR and -word."""
 
 import re
 from collections.abc import Callable
@@ -6,54 +6,62 @@ from typing import NamedTuple
 
 from amr.errors import InputError
 
-Phrase = tuple[str, ...]
-
 _TERM = re.compile(r'(-?)(?:["“”„]([^"“”]*)["“”]?|([^\s"“”]+))')
+_PREFIX = re.compile(r"[^*]*\w\*")
 _MOST_TERMS = 1000
+
+is_one_word = re.compile(r"\w+").fullmatch
+
+
+class Term(NamedTuple):
+    """A word, or words in a row."""
+
+    words: tuple[str, ...]
+    is_prefix: bool = False
+    """Whether the last word may go on."""
 
 
 class Query(NamedTuple):
     """A parsed query."""
 
-    required: list[list[Phrase]]
-    """A document needs one phrase out of each list."""
-    excluded: list[Phrase]
+    required: list[list[Term]]
+    """A document needs one term out of each list."""
+    excluded: list[Term]
 
 
-def parse(text: str, tokenize: Callable[[str], list[str]]) -> Query:
+def parse(text: str, term_for: Callable[[str, bool], Term]) -> Query:
     """Parse a query. OR joins its two neighbours; a term such as `re-read` is a phrase."""
-    groups: list[list[Phrase]] = []
-    excluded: list[Phrase] = []
+    groups: list[list[Term]] = []
+    excluded: list[Term] = []
     previous, count = "", 0
     for minus, quoted, bare in _TERM.findall(text):
         if bare == "AND" and not minus:
             continue
-        if bare == "NOT" or re.fullmatch(r"\w+\*", bare):
-            raise InputError(
-                f"{bare} cannot be searched for: write -word for NOT, and words in full"
-            )
+        if bare == "NOT":
+            raise InputError("NOT cannot be searched for: write -word to leave documents out")
         if bare.startswith("("):
             raise InputError("parentheses do not group: OR joins just the two terms beside it")
         kind = "minus" if minus else "or" if bare == "OR" else "term"
         if (kind == "or" and previous != "term") or (kind == "minus" and previous == "or"):
             raise _misplaced_or()
         if kind != "or":
-            phrase = tuple(tokenize(quoted or bare))
-            if (count := count + 1 + len(phrase)) > 2 * _MOST_TERMS:
+            is_prefix = bool(_PREFIX.fullmatch(bare))
+            term = term_for(bare[:-1] if is_prefix else quoted or bare, is_prefix)
+            if (count := count + 1 + len(term.words)) > 2 * _MOST_TERMS:
                 raise InputError(f"a query may have at most {_MOST_TERMS:,} words")
             if kind == "minus":
-                excluded.append(phrase)
+                excluded.append(term)
             elif previous == "or":
-                groups[-1].append(phrase)
+                groups[-1].append(term)
             else:
-                groups.append([phrase])
+                groups.append([term])
         previous = kind
     if previous == "or":
         raise _misplaced_or()
     if not groups:
         raise InputError("a query needs a word to look for")
-    required = [phrases for group in groups if (phrases := list(filter(None, group)))]
-    return Query(required, list(filter(None, excluded)))
+    required = [terms for group in groups if (terms := [term for term in group if term.words])]
+    return Query(required, [term for term in excluded if term.words])
 
 
 def _misplaced_or() -> InputError:

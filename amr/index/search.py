@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,8 +22,8 @@ class Hit(NamedTuple):
 
     >>> async with amr.Index.open("notes.index") as index:
     ...     hit, = await index.search("cat")
-    >>> hit.document, hit.positions
-    ('notes.txt', [1])
+    >>> hit.document, hit.positions, hit.snippet, hit.highlights
+    ('notes.txt', [1], 'The cat sat. The end.', [(4, 7)])
     """
 
     document: str
@@ -31,6 +31,12 @@ class Hit(NamedTuple):
     """BM25."""
     positions: list[int]
     """Of the matching words, counted from 0. A phrase's is that of its first word."""
+    title: str = ""
+    """A page's title."""
+    snippet: str = ""
+    """A line or two around the best match, as plain text. Escape it before it goes into HTML."""
+    highlights: Sequence[tuple[int, int]] = ()
+    """Where each match in the snippet starts and ends."""
 
 
 class Index:
@@ -67,11 +73,12 @@ class Index:
         """The number of documents."""
         return len(self._matcher)
 
-    async def search(self, query: str, top: int | None = None) -> list[Hit]:
+    async def search(self, query: str, top: int | None = None, snippets: bool = True) -> list[Hit]:
         """Find the documents with all the words. Awaiting gives a `Hit` for each, best first.
 
-        :param query: words, "quoted phrases", `OR` between two terms, and `-word` to leave out.
+        :param query: words, "quoted phrases", `prefix*`, `OR` between two terms, and `-word`.
         :param top: the most hits to return.
+        :param snippets: False leaves them empty, which is much quicker for thousands of hits.
 
         >>> async with amr.Index.open("notes.index") as index:
         ...     print([hit.document for hit in await index.search('"the cat" -dog')])
@@ -79,7 +86,8 @@ class Index:
         """
         if top is not None:
             checks.whole_number("top", top, 0)
-        return list(map(Hit, *await anyio.to_thread.run_sync(self._matcher.search, query, top)))
+        rows = await anyio.to_thread.run_sync(self._matcher.search, query, top, snippets)
+        return list(map(Hit._make, rows))
 
     async def postings(self, word: str) -> dict[str, list[int]]:
         """Awaiting gives a `dict` of the word's positions in each document, in input order.

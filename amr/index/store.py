@@ -11,23 +11,46 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from isal import isal_zlib
 
 from amr.errors import InputError
 from amr.text.words import WORD_RULE, Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+POSITION_BITS = 36
+"""A place in the index is one integer: a document's id, and in so many bits a position."""
 _APPLICATION_ID = b"amrI"
 _SCHEMA = f"""
+PRAGMA page_size = 16384;
 PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)};
 PRAGMA user_version = {FORMAT_VERSION};
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 BEGIN;
 CREATE TABLE settings (tokenizer TEXT, checksum INTEGER);
-CREATE TABLE documents (id INTEGER PRIMARY KEY, location BLOB, place INTEGER, length INTEGER);
+CREATE TABLE documents (
+    id INTEGER PRIMARY KEY, location BLOB, place INTEGER, length INTEGER, title BLOB
+);
+CREATE TABLE passages (start INTEGER PRIMARY KEY, stop INTEGER, checksum INTEGER, data BLOB);
 CREATE TABLE pages (id INTEGER PRIMARY KEY, low INTEGER, high INTEGER, data BLOB);
 """
+
+
+class Documents(NamedTuple):
+    """Some documents' rows, and those of their passages. Either may go on in the next."""
+
+    rows: list[tuple[int, str, int, int, str]]
+    passages: list[tuple[int, int, int, bytes]]
+
+
+def passage_row(start: int, words: int, data: bytes) -> tuple[int, int, int, bytes]:
+    return start, start + words, _passage_checksum(start, start + words, data), data
+
+
+def _passage_checksum(start: int, stop: int, data: bytes) -> int:
+    return isal_zlib.crc32(data, isal_zlib.crc32(b"%d %d " % (start, stop)))
 
 
 def version_in(header: bytes) -> int | None:
@@ -45,11 +68,17 @@ class Writer:
 
     def add(self, records: Iterable[Any]) -> None:
         for record in records:
-            if isinstance(record, list):
+            if isinstance(record, Documents):
                 self._database.executemany(
-                    "INSERT INTO documents VALUES (?, ?, ?, ?)"
+                    "INSERT INTO documents VALUES (?, ?, ?, ?, ?)"
                     " ON CONFLICT (id) DO UPDATE SET length = excluded.length",
-                    ((n, os.fsencode(location), *rest) for n, location, *rest in record),
+                    (
+                        (n, os.fsencode(location), place, length, title.encode(errors="replace"))
+                        for n, location, place, length, title in record.rows
+                    ),
+                )
+                self._database.executemany(
+                    "INSERT INTO passages VALUES (?, ?, ?, ?)", record.passages
                 )
             else:
                 self._database.execute("INSERT INTO pages VALUES (NULL, ?, ?, ?)", record)
@@ -77,6 +106,7 @@ class Reader:
             raise InputError(
                 f"{path} has index format {version}, from a newer amr; upgrade amr to read it"
             )
+        self.version = version
         address = f"{Path(path).absolute().as_uri()}?immutable=1"
         self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
         try:
@@ -105,6 +135,15 @@ class Reader:
             data: bytes = rows.fetchone()[0]
         return data
 
+    def passage(self, place: int) -> str:
+        """The text that holds the word at this place."""
+        query = "SELECT * FROM passages WHERE start <= ? ORDER BY start DESC LIMIT 1"
+        with self._lock:
+            start, stop, checksum, data = self._database.execute(query, (place,)).fetchone()
+        if not start <= place < stop or checksum != _passage_checksum(start, stop, data):
+            raise ValueError("a passage is missing")
+        return isal_zlib.decompress(data).decode(errors="replace")
+
     @contextmanager
     def explaining_damage(self) -> Iterator[None]:
         try:
@@ -121,14 +160,14 @@ class Reader:
 
 def _directory(database: sqlite3.Connection) -> tuple[list[Any], list[Any]]:
     return (
-        database.execute(
-            "SELECT id, location, place, length FROM documents ORDER BY id"
-        ).fetchall(),
+        database.execute("SELECT * FROM documents ORDER BY id").fetchall(),
         database.execute("SELECT id, low, high FROM pages ORDER BY id").fetchall(),
     )
 
 
 def _checksum(settings: str, documents: list[Any], pages: list[Any]) -> int:
     """A CRC-32 of all but the pages' data, which has checksums of its own."""
-    rows = [*(b"%d %b %d %d" % row for row in documents), *(b"%d %d %d" % row for row in pages)]
+    has_titles = any(len(row) > 4 for row in documents[:1])
+    form = b"%d %b %d %d" + b" %b" * has_titles
+    rows = [*(form % row for row in documents), *(b"%d %d %d" % row for row in pages)]
     return zlib.crc32(b"\n".join([settings.encode(), *rows]))

@@ -114,7 +114,9 @@ class Unread(NamedTuple):
             yield head
             yield from blocks
 
-    def parse(self, paragraphs: bool = True, with_links: bool = False) -> Parsed:
+    def parse(
+        self, paragraphs: bool = True, with_links: bool = False, with_title: bool = False
+    ) -> Parsed:
         """Read an HTML page, or extract the text of a kind that is binary."""
         if self.parsed:
             return self.parsed
@@ -127,7 +129,7 @@ class Unread(NamedTuple):
             )
         is_xhtml = kinds.is_xhtml(self.name, self.content_type)
         url = self._address() if with_links else None
-        page = html.read_page(source, is_xhtml, paragraphs, self.reading.selection, url)
+        page = html.read_page(source, is_xhtml, paragraphs, self.reading.selection, url, with_title)
         return Parsed(page, places, guesses[0] if guesses else None)
 
     def _address(self) -> str:

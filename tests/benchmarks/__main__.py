@@ -275,8 +275,18 @@ def index(bench):
     bench.note(
         f"index size: {ours.stat().st_size / 1e6:.1f} MB; FTS5: {theirs.stat().st_size / 1e6:.1f} MB"
     )
-    bench.gauge([*GAUGES, "queries", ours, folder])
+    folder = corpora.pieces(10_000, 100)
+    rivals = {
+        "amr": [*AMR, "index", folder, "-o", ours],
+        "SQLite FTS5": [*INDEXES, "fts5", folder, theirs],
+    }
+    bench.race(
+        "index of 10,000 files, 100 MB", rivals, before=lambda: theirs.unlink(missing_ok=True)
+    )
+    bench.gauge([*GAUGES, "queries", ours, theirs, folder])
     bench.race("index of ten times that", {"amr": [*AMR, "index", *[folder] * 10, "-o", ours]})
+    for language in ("ja-JP", "zh-CN"):
+        bench.gauge([*GAUGES, "recall", next(corpora.docs().rglob(language)), ours])
     file = corpora.text("ja-JP", 20)
     rivals = {
         "amr": [*AMR, "wordcount", "--nouns", file],

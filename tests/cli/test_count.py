@@ -119,3 +119,18 @@ def test_one_table_without_the_column_fails_alone(tmp_path):
     done = cli("count", "--key", "k", "--sum", "n", tmp_path)
     assert (done.returncode, done.out) == (1, "A\t1\n")
     assert "b.csv: no record has 'n'; the fields are: k, amount" in done.err
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "k;a;b\nx;1,5;-2.25\ny;9;\nx;1,250;-1.250\nx;1;oops\n",
+        '{"k":"x","a":1.5,"b":-2.25}\n{"k":"y","a":9}\n{"k":"x","a":1.25,"b":-1.25}\n{"k":"x","a":1,"b":"oops"}',
+    ],
+)
+def test_several_sums_and_a_count(tmp_path, data):
+    (tmp_path / "t").write_text(data)
+    options = "--key", "k", "--sum", "a", "--sum", "b", "--count", "--format", "csv"
+    result = cli("count", *options, tmp_path / "t")
+    assert result.out.splitlines() == ["k,a,b,count", "y,9,0,1", "x,2.75,-3.5,2"]
+    assert "cannot sum 'oops'" in result.err

@@ -8,7 +8,6 @@ from tests.support.helpers import cli
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
-        ("count --key k --sum a --sum b urls", 2, "--sum takes one field"),
         ("wordcount urls", 0, "use -i"),
         ("wordcount empty", 0, "found nothing to read"),
         ("wordcount urls -o counts.xlsx", 2, "does not write .xlsx"),

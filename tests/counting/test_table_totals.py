@@ -37,7 +37,7 @@ async def test_bulk_and_plain_totals_agree(monkeypatch):
     async with amr.Runtime(workers=0) as runtime:
         for _ in range(80):
             grouping = FieldTotals(
-                *chance.choice([[("k",)], [("n", "k")], [("j",), "n"], [("k", "j"), "n"]])
+                *chance.choice([[("k",)], [("n", "k")], [("j",), ("n",)], [("k", "j"), ("n",)]])
             )
             document = amr.Document("t.csv", text := table(chance))
             flow = amr.Flow(amr.items([document])._plan.then(grouping).totals(SumTallies()))

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -62,8 +63,9 @@ def test_the_known_answer(tmp_path):
 @pytest.mark.parametrize("memory", ["1GiB", "1MiB"])
 async def test_hits_agree_with_a_plain_scan_and_with_fts5(tmp_path, memory):
     paths = sorted(Path(json.__file__).parents[1].glob("[a-c]*.py"))  # real text that is at hand
-    corpus = {str(path): plain.words(path.read_text()) for path in paths}
-    await amr.build_index(amr.files(paths), tmp_path / "i", memory=memory)
+    undivided = {path.name: re.sub("[._:]", " ", path.read_text()) for path in paths}
+    corpus = {name: plain.words(text) for name, text in undivided.items()}
+    await amr.build_index(documents(**undivided), tmp_path / "i", memory=memory)
     chance = random.Random(1)
     token = lambda word: "w" + word.encode().hex()  # noqa: E731
     with closing(sqlite3.connect(":memory:")) as fts:
@@ -117,7 +119,7 @@ async def test_queries_are_tokenized_like_the_documents(tmp_path):
         assert [hit.positions for hit in await index.search("the re-read")] == [[1]]
         assert await index.search("the") == await index.search("dog") == []
         assert await index.search("Cat AND it") == await index.search("Cat it") != []
-        for query in ("", "OR cat", "cat OR", "cat OR -dog", "cat NOT dog", "ca*"):
+        for query in ("", "OR cat", "cat OR", "cat OR -dog", "cat NOT dog"):
             with pytest.raises(amr.InputError):
                 await index.search(query)
 

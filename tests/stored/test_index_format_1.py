@@ -36,3 +36,10 @@ async def test_a_new_index_follows_the_new_rule(tmp_path):
     await amr.build_index(amr.items([amr.Document("a", "\x1b[1mİzmir\x1b[0m")]), tmp_path / "i")
     async with amr.Index.open(tmp_path / "i") as index:
         assert await index.postings("İZMİR") == await index.postings("izmir") == {"a": [0]}
+
+
+async def test_it_has_no_titles_snippets_or_prefixes():
+    async with opened("format") as index:
+        assert {(hit.title, hit.snippet) for hit in await index.search("two")} == {("", "")}
+        with pytest.raises(amr.InputError, match=r"amr 0\.1"):
+            await index.search("tw*")

@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+import re
+import sqlite3
 import statistics
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import uvloop
@@ -54,7 +56,7 @@ async def soak():
     print(f"{dict(endings)}; MiB, descriptors and tasks after each 1,000 jobs: {gauges}")
 
 
-async def queries(index_path, folder):
+async def queries(index_path, fts5_path, folder):
     chance = random.Random(1)
     texts = (
         amr.words(path.read_text()) for path in chance.sample(sorted(Path(folder).iterdir()), 300)
@@ -64,8 +66,45 @@ async def queries(index_path, folder):
     ]
     async with amr.Index.open(index_path) as index:
         for name, size in ("word", 1), ("phrase", 2):
-            times = [await timed(index.search('"' + " ".join(p[:size]) + '"')) for p in phrases]
-            print(f"{name} query, all hits, median: {statistics.median(times):.2f} ms")
+            times = [await timed(index.search('"' + " ".join(p[:size]) + '"', 10)) for p in phrases]
+            print(f"{name} query, top ten with snippets: {spread_of(times)}")
+        times = [
+            await timed(index.search(p[0][:4] + "*", 10)) for p in phrases if p[0][3:].isalpha()
+        ]
+        print(f"prefix of four letters: {spread_of(times)}")
+    with closing(sqlite3.connect(fts5_path)) as fts5:
+
+        async def top_ten(words):
+            query = "SELECT snippet(t, 0, '', '', '', 24) FROM t(?) ORDER BY rank LIMIT 10"
+            fts5.execute(query, ['"' + " ".join(words).replace('"', "") + '"']).fetchall()
+
+        for name, size in ("word", 1), ("phrase", 2):
+            print(f"FTS5, {name}: {spread_of([await timed(top_ten(p[:size])) for p in phrases])}")
+
+
+def spread_of(times):
+    return f"median {statistics.median(times):.1f} ms, nine in ten under {statistics.quantiles(times, n=10)[-1]:.1f}"
+
+
+async def recall(folder, index_path):
+    """Runs of two to six Japanese or Chinese characters, against a plain scan."""
+    texts = dict(
+        await (pages := amr.files(folder, include="*.html")).map(lambda p: (p.location, p.text))
+    )
+    await amr.build_index(pages, index_path)
+    runs, chance = re.findall("[ぁ-んァ-ヶー一-鿿]{6,}", " ".join(texts.values())), random.Random(1)
+    held = missed = others = 0
+    async with amr.Index.open(index_path) as index:
+        for run in chance.sample(runs, 400):
+            query = run[(at := chance.randrange(len(run) - 1)) : at + chance.randint(2, 6)]
+            found = {hit.document for hit in await index.search(query, snippets=False)}
+            scan = {name for name, text in texts.items() if query in text}
+            held, missed, others = (
+                held + len(scan),
+                missed + len(scan - found),
+                others + len(found - scan),
+            )
+    print(f"{Path(folder).name}: {missed} of {held} pages missed, {others} others found")
 
 
 async def through_the_caller(cluster, urls):

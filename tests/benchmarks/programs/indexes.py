@@ -13,7 +13,7 @@ def fts5(folder, output):
     database = sqlite3.connect(output)
     database.executescript(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-        "CREATE VIRTUAL TABLE t USING fts5(body, content='');"
+        "CREATE VIRTUAL TABLE t USING fts5(body);"
         "INSERT INTO t (t, rank) VALUES ('hashsize', 64000000)"
     )
     with database:

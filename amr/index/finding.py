@@ -1,0 +1,143 @@
+"""Where one term of a query occurs. Everything here blocks.
+
+A match is one integer: the document's number, and below it the position.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from amr.arrays.base import Array
+from amr.errors import InputError
+from amr.index import pages, parts
+from amr.index.query import Term
+from amr.index.store import POSITION_BITS, Reader
+
+POSITION = (1 << POSITION_BITS) - 1
+NONE = np.empty(0, np.int64)
+_MOST_COMPLETIONS = 10_000
+
+
+class Found(NamedTuple):
+    """A term's matches, in order."""
+
+    whole: Array
+    """Those with its words as they are."""
+    every: Array
+    """With those inside other words too."""
+
+
+class Dictionary:
+    """The words of an open index."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._pages, self._low, self._high = (
+            np.array(reader.pages, np.int64).reshape(-1, 3).T.copy()
+        )
+
+    def matches(self, word: str, is_prefix: bool) -> Array:
+        hashed, found = pages.hash_of(word), []
+        chosen = (
+            self._pages_with_prefix(word)
+            if is_prefix
+            else self._pages[(self._low <= hashed) & (hashed <= self._high)].tolist()
+        )
+        with self._reader.explaining_damage():
+            for page in chosen:
+                if occurrences := pages.look_up(word, self._reader.page(page), is_prefix):
+                    documents, counts, positions = occurrences
+                    found.append((documents << POSITION_BITS).repeat(counts) | positions)
+        matches = np.concatenate([NONE, *found])
+        return np.sort(matches) if is_prefix else matches
+
+    def _pages_with_prefix(self, prefix: str) -> list[int]:
+        start = f"\n{prefix}".encode()
+        counts = np.array([words.count(start) for words in self._word_lists], np.intp)
+        if counts.sum() > _MOST_COMPLETIONS:
+            raise InputError(
+                f"{prefix.strip()}* matches over {_MOST_COMPLETIONS:,} words; give more letters"
+            )
+        return list(self._pages.compress(counts).tolist())
+
+    @functools.cached_property
+    def _word_lists(self) -> list[bytes]:
+        with self._reader.explaining_damage():
+            return [pages.words_in(self._reader.page(page)) for page in self._pages.tolist()]
+
+
+class Finder:
+    """Finds the terms of one query, and looks each word up once."""
+
+    def __init__(self, dictionary: Dictionary, has_parts: bool) -> None:
+        self._matches, self._has_parts = functools.cache(dictionary.matches), has_parts
+
+    def find(self, term: Term) -> Found:
+        whole = self.phrase(term)
+        inside = self._inside_words(term) if self._has_parts else NONE
+        return Found(whole, union([whole, inside]) if len(inside) else whole)
+
+    def phrase(self, term: Term) -> Array:
+        """The matches of its rarest word that have the others in their places."""
+        if not term.words:
+            return NONE
+        each = map(self._matches, term.words, _only_last(term.is_prefix, term.words))
+        (offset, rarest), *others = sorted(enumerate(each), key=lambda pair: len(pair[1]))
+        starts: Array = rarest - offset
+        for offset, matches in others:
+            sought = starts + offset
+            starts = starts.compress(
+                matches.take(matches.searchsorted(sought), mode="clip") == sought
+            )
+        return starts
+
+    def _inside_words(self, term: Term) -> Array:
+        """Where its parts stand in a row. Those of a name must be in one word."""
+        names, is_joined = list[str](), list[bool]()
+        for some in filter(None, map(parts.parts_of, term.words)):
+            names += some
+            is_joined += False, *(not any(map(parts.is_cjk, pair)) for pair in pairwise(some))
+        are_prefixes = _only_last(term.is_prefix, names)
+        inside = list(map(self._matches, map(parts.key_of, names), are_prefixes))
+        if tuple(names) == term.words and (len(names) == 1 or not any(map(len, inside))):
+            return _positions(inside[0]) if names else NONE
+        starts = ends = NONE
+        for place, (name, slots) in enumerate(zip(names, inside, strict=True)):
+            if not any(is_joined[place : place + 2]):
+                slots = union([slots, _slots(self._matches(name, are_prefixes[place]))])
+            if not len(slots):
+                return NONE
+            if not place:
+                starts = ends = slots
+                continue
+            sought = parts.following(ends, is_joined[place])
+            ends = slots.take(slots.searchsorted(sought << 1), mode="clip")
+            follows = ends >> 1 == sought
+            starts, ends = starts.compress(follows), ends.compress(follows)
+        return _positions(starts)
+
+
+def union(each: Sequence[Array]) -> Array:
+    merged = np.sort(np.concatenate([NONE, *each]), kind="stable")  # which merges sorted runs
+    return merged.compress(np.diff(merged, prepend=-1))
+
+
+def _only_last(value: bool, items: Sequence[object]) -> list[bool]:
+    return [False] * (len(items) - 1) + [value]
+
+
+def _slots(matches: Array) -> Array:
+    """Each whole word as a word's only part."""
+    matches = matches.compress(matches & POSITION <= parts.LAST_POSITION)
+    slots: Array = matches & ~POSITION | (matches & POSITION) << parts.SLOT_BITS | 1
+    return slots
+
+
+def _positions(slots: Array) -> Array:
+    matches: Array = slots & ~POSITION | (slots & POSITION) >> parts.SLOT_BITS
+    return matches

@@ -1,0 +1,107 @@
+"""A line or two of a passage around a query's matches.
+
+The index says which passage. Within it, matches are found again by their spelling, which is much
+quicker than tokenizing it.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from amr.index.parts import CJK, is_cjk, parts_of
+from amr.index.query import Term
+
+Span = tuple[int, int]
+
+_WIDTH = 160
+_MOST_MATCHES = 60
+_LETTER = f"[^\\W_{CJK}]"
+_CLUSTER = re.compile("[ -~]+(?![\u0300-\u036f])|.[\u0300-\u036f\u3099\u309a\uff9e\uff9f]*")
+_OTHERWISE_SPELLED = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff\u2019]")
+
+
+class Snippet(NamedTuple):
+    """Some text, and where the matches in it start and end."""
+
+    text: str = ""
+    highlights: Sequence[Span] = ()
+
+
+class Snipper:
+    """Makes the snippets for one query."""
+
+    def __init__(self, terms: Sequence[Term], keep_case: bool) -> None:
+        # A phrase may have lost stop words, or run on into the next passage.
+        words = [Term((word,), term.is_prefix) for term in terms for word in term.words]
+        self._patterns = [
+            re.compile(
+                "|".join(f"({_pattern(term)})" for term in sorted(some, key=_length, reverse=True)),
+                re.NOFLAG if keep_case else re.IGNORECASE,
+            )
+            for some in (terms, words)
+        ]
+
+    def snippet(self, passage: str) -> Snippet:
+        text = " ".join(passage.split())
+        if not (found := self._matches(text, self._patterns[0])):
+            found = self._matches(text, self._patterns[1])
+        width = _WIDTH // 2 if found and is_cjk(text, found[0][0]) else _WIDTH
+
+        def variety(match: tuple[int, int, int]) -> int:
+            return len({term for at, _, term in found if 0 <= at - match[0] < width * 2 // 3})
+
+        is_varied = len({term for _, _, term in found}) > 1
+        best = (max(found, key=variety) if is_varied else found[0])[0] if found else 0
+        start = max(0, min(best - width // 4, len(text) - width))
+        stop = start + width
+        start = start and (text.find(" ", start - 1, min(best, start + 20)) + 1 or start)
+        stop = max(text.rfind(" ", stop - 20, stop + 1), 0) or stop if stop < len(text) else stop
+        shift = bool(start) - start
+        return Snippet(
+            "…" * bool(start) + text[start:stop] + "…" * (stop < len(text)),
+            [(a + shift, min(b, stop) + shift) for a, b, _ in found if start <= a < stop],
+        )
+
+    def _matches(self, text: str, pattern: re.Pattern[str]) -> list[tuple[int, int, int]]:
+        """Where each starts and ends, and which term it is."""
+        folded, places = _folded(text)
+        return [
+            (places[match.start()], places[match.end()], match.lastindex or 0)
+            for match in islice(pattern.finditer(folded), _MOST_MATCHES)
+        ]
+
+
+def _length(term: Term) -> int:
+    return sum(map(len, term.words))
+
+
+def _pattern(term: Term) -> str:
+    parts = [part for word in " ".join(term.words).split() for part in parts_of(word) or [word]]
+    stands_alone = [bool(is_cjk(part)) or part[0] == "_" for part in parts]
+    gaps = [rf"[\W_]{{{0 if a or b else 1},9}}" for a, b in pairwise(stands_alone)]
+    first = re.escape(parts[0][0])
+    # Looking behind after the first character lets `re` skip to it.
+    start = first if stands_alone[0] else f"{first}(?<!{_LETTER}.)"
+    end = "" if stands_alone[-1] else f"{_LETTER}*" if term.is_prefix else f"(?!{_LETTER})"
+    rest = (gap + re.escape(part) for gap, part in zip(gaps, parts[1:], strict=True))
+    return start + re.escape(parts[0][1:]) + "".join(rest) + end
+
+
+def _folded(text: str) -> tuple[str, Sequence[int]]:
+    """The text as words are spelled, and where each of its characters, and its end, came from."""
+    if unicodedata.is_normalized("NFKC", text) and not _OTHERWISE_SPELLED.search(text):
+        return text, range(len(text) + 1)
+    pieces, places = [], list[int]()
+    for cluster in _CLUSTER.finditer(text):
+        if (piece := cluster[0]).isascii():
+            places += range(*cluster.span())
+        else:
+            piece = unicodedata.normalize("NFKC", piece).replace("\u2019", "'")
+            piece = _OTHERWISE_SPELLED.sub("", piece)
+            places += [cluster.start()] * len(piece)
+        pieces.append(piece)
+    return "".join(pieces), [*places, len(text)]
