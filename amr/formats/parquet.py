@@ -5,9 +5,11 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from enum import Enum
 from importlib.util import find_spec
 from typing import Any, BinaryIO
+from uuid import UUID
 
 from amr.errors import InputError, UsageError, missing_extra
 from amr.formats.output import fields_of
@@ -73,10 +75,11 @@ class Writer:
         with _explaining():
             try:
                 array = pyarrow.array(rows)
-            except pyarrow.ArrowInvalid:
+            except (pyarrow.ArrowInvalid, pyarrow.ArrowNotImplementedError):
                 array = pyarrow.array(list(map(_as_plain_data, rows)))
             table = pyarrow.Table.from_struct_array(array)
             schemas = [self._schema or table.schema, table.schema]
+            _refuse_changed_values(table, rows, schemas[0])
             self._schema = pyarrow.unify_schemas(schemas, promote_options="permissive")
         start = self._spool.tell()
         with pyarrow.ipc.new_stream(self._spool, table.schema) as stream:
@@ -105,6 +108,29 @@ class Writer:
 
     def close(self) -> None:
         self._spool.close()
+
+
+def _refuse_changed_values(table: Any, rows: Sequence[Any], earlier: Any) -> None:
+    """pyarrow would silently make a date of a datetime, drop a zone, or make bytes of text."""
+    for field in table.schema:
+        kind = str(field.type)
+        before = str(earlier.field(field.name).type) if field.name in earlier.names else kind
+        if {kind, before} == {"string", "binary"} or (
+            kind.startswith(("date", "time", "binary"))
+            and not all(
+                map(_is_kept, (row.get(field.name) for row in rows), table[field.name].to_pylist())
+            )
+        ):
+            raise UsageError(
+                f"these records cannot be written as Parquet: {field.name!r} would change as "
+                f"{kind}; give a column one type, and its times either all a zone or none"
+            )
+
+
+def _is_kept(value: Any, stored: Any) -> bool:
+    if isinstance(value, datetime) and isinstance(stored, datetime):
+        return (value.tzinfo is None) == (stored.tzinfo is None)
+    return bool(_as_plain_data(value) == stored)
 
 
 def _conformed(table: Any, schema: Any) -> Any:
@@ -151,4 +177,6 @@ def _as_plain_data(value: Any) -> Any:
         return {name: _as_plain_data(inner) for name, inner in fields.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return list(map(_as_plain_data, value))
+    if isinstance(value, UUID):
+        return str(value)
     return value.value if isinstance(value, Enum) else value

@@ -21,7 +21,7 @@ LAST_POSITION = (1 << 30) - 1
 """Of a word whose parts are indexed, so that slots fit where positions do."""
 _MOST_PARTS = 1 << SLOT_BITS - 1
 _PART = re.compile(f"[{CJK}]|__+|[^{CJK}._:]+")
-_HAS_PARTS = re.compile(f"[._:]|[{CJK}].|.[{CJK}]").search
+_HAS_PARTS = re.compile(f"[._:{CJK}]").search
 
 is_cjk = re.compile(f"[{CJK}]").match
 
@@ -44,6 +44,7 @@ def with_parts(
 ) -> tuple[list[str], Array, Array, Array]:
     """The arguments of `pages.invert`, with those for the words' parts added."""
     is_divided = np.fromiter(map(bool, map(_HAS_PARTS, words)), bool, len(words))
+    is_divided &= np.fromiter(map(len, words), np.intp, len(words)) > 1
     divided = list(map(_PART.findall, compress(words, is_divided.tolist())))
     known: defaultdict[str, int] = defaultdict(count(len(words)).__next__)
     listed = np.fromiter(map(known.__getitem__, chain.from_iterable(divided)), np.int32)

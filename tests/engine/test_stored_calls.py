@@ -267,3 +267,38 @@ async def test_a_damaged_file_of_calls_is_left_alone(kept, ask):
     with pytest.raises(amr.JobError, match="is damaged"):
         await amr.items([1]).map(ask).run(**kept)
     assert path.read_bytes() == b"junk" * 2000
+
+
+@pytest.mark.parametrize("rows", [[1, 2, 3, 4], [3, 1, 4, 2], [2, 3]])
+async def test_new_rows_never_share_a_sample_with_rows_that_are_reused_whole(kept, rows):
+    samples = []
+
+    async def sample(prompt):
+        samples.append(prompt)
+        return len(samples)
+
+    for some in ([1, 2], rows, rows):
+        result = await amr.items(some).map(lambda _: "same").map(sample).run(**kept)
+        assert sorted(result) == list(range(1, len(some) + 1))
+    assert len(samples) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("setting", "call"),
+    [
+        ("class P:\n @staticmethod\n def build(): return 'WORD'", "P.build()"),
+        ("class P:\n def build(self): return self.text\np = P(); p.text = 'WORD'", "p.build()"),
+        ("prompt = 'WORD {}'.format", "prompt(1)"),
+        ("def prompt(): 'WORD'", "prompt.__doc__"),
+        ("PASSWORD_RESET_PROMPT = 'WORD'", "PASSWORD_RESET_PROMPT"),
+    ],
+)
+async def test_a_change_is_noticed_wherever_the_prompt_is_kept(kept, setting, call):
+    def flow(word):
+        names = {"__name__": "__main__"}
+        exec(f"{setting}\nasync def ask(_): return {call}".replace("WORD", word), names)
+        return amr.items([1]).map(names["ask"])
+
+    assert await flow("old").run(**kept) == await flow("old").run(**kept)
+    with pytest.raises(amr.JobError, match="has changed"):
+        await flow("new").run(**kept)

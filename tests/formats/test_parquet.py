@@ -1,5 +1,6 @@
 import dataclasses
 import datetime as dt
+import uuid
 from decimal import Decimal
 
 import duckdb
@@ -61,3 +62,22 @@ def test_count(tmp_path):
     )
     done = cli("count", "--key", "day", "--key", "who.name", "--sum", "price", tmp_path)
     assert (done.out, done.err) == ("2020-01-02\ta\t0.3\n", "")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5, 6)],
+        [dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC)],
+        [dt.time(5, tzinfo=dt.UTC)],
+        ["a", b"b"],
+    ],
+)
+async def test_a_column_that_would_change_its_values_is_refused(tmp_path, values):
+    with pytest.raises((amr.JobError, TypeError), match="cannot be written as Parquet"):
+        await amr.items(values).write(tmp_path / "x.parquet")
+
+
+async def test_uuids_are_written_as_text(tmp_path):
+    await amr.items([{"id": uuid.UUID(int=1)}]).write(tmp_path / "x.parquet")
+    assert await amr.files(tmp_path / "x.parquet").parquet() == [{"id": str(uuid.UUID(int=1))}]

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from amr.engine.checkpoints import plain_data
 from amr.engine.checkpoints.call_store import CallStore, prefix
+from amr.engine.checkpoints.claims import Claims
 from amr.engine.checkpoints.fingerprints import differences
 from amr.engine.checkpoints.instances import Classes
 from amr.engine.checkpoints.plain_data import UnstorableError
@@ -39,7 +40,9 @@ class Occurrences:
 class StepLedger:
     """The `Ledger` of one step."""
 
-    def __init__(self, store: CallStore, step: Call, place: Place, classes: Classes) -> None:
+    def __init__(
+        self, store: CallStore, step: Call, place: Place, classes: Classes, claims: Claims
+    ) -> None:
         self._store, self._step, self._classes = store, step, classes
         self.number, self._has_calls, self._mark_used = (
             place.number,
@@ -51,16 +54,16 @@ class StepLedger:
             plain_data.Encoder(keys=True),
             plain_data.Encoder(keys=False),
         )
-        self._occurrences = Occurrences()
+        self._claims = claims
         self.is_covered = False
         """Whether each input's whole output can be stored, in place of a call that cannot."""
         self.has_unstorable = False
 
     def keys_for(self, arguments: Sequence[object]) -> list[Key]:
         keys: list[Key] = []
-        encode, before, start, salt = (
+        encode, next_key, start, salt = (
             self._arguments.encode,
-            self._occurrences.before,
+            self._claims.next_key,
             self._prefix,
             self._salt,
         )
@@ -71,7 +74,7 @@ class StepLedger:
                 self._cannot_store("argument", error)
                 keys.append(None)
             else:
-                keys.append(key + earlier.to_bytes(5) if (earlier := before(key)) else key)
+                keys.append(next_key(key))
         return keys
 
     def look_up(self, keys: list[Key]) -> dict[int, Stored]:

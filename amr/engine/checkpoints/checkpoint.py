@@ -180,7 +180,8 @@ class Checkpoint(Journals):
         digests = {step: self._digests[id(step)] for step in self._stored_steps}
         places = find_places(store, digests, self._version, self._on_change, has_old_entries)
         ledgers = {
-            step: StepLedger(store, step, places[step], self._entries.classes) for step in places
+            step: StepLedger(store, step, places[step], self._entries.classes, self._entries.claims)
+            for step in places
         }
         for step, ledger in ledgers.items():
             context.running_step(step).ledger = ledger

@@ -20,7 +20,7 @@ from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from string import Template
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, cast
 
 from amr.common.own_code import is_own_class, is_own_function
@@ -28,7 +28,9 @@ from amr.engine.checkpoints.instances import fields_of
 from amr.workers.user_modules import is_own, names_in
 
 PYTHON = "the version of Python"
-_SECRET = re.compile(r"(?i)(?:api|access|auth|bearer)_?(?:key|token)|^token$|secret|passw")
+_SECRET = re.compile(
+    r"(?i)(?:api|access|auth|bearer)_?(?:key|token)|^token$|(?:secret|password|passwd)$"
+)
 _FILLS = frozenset({"append", "extend", "add", "update", "setdefault", "pop", "remove", "clear"})
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _DEEPEST = 20
@@ -150,12 +152,17 @@ class _Survey:
         is_settings |= bool(
             getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
         )
+        is_settings |= isinstance(value, type) and is_own_class(value)
+        if isinstance(value, MethodType):
+            value = value.__func__
+        elif isinstance(value, BuiltinMethodType) and _is_constant(value.__self__):
+            value = value.__self__  # such as a template's `format`
         if _is_constant(value):
             self._parts.append((f"the value of {name}", name.rpartition(".")[2], value))
-        elif is_settings or (isinstance(value, type) and is_own_class(value)):
-            attributes = getattr(value, "__dict__", {})
-            for inner in sorted(mentioned & attributes.keys()) if depth < 3 else ():
-                self._visit_read(f"{name}.{inner}", attributes[inner], mentioned, depth + 1)
+        elif (is_settings or _is_own_object(value)) and depth < 3:
+            self._visit_attributes(name, value, set(mentioned), is_settings, depth)
+        if isinstance(value, FunctionType) and "__doc__" in mentioned:
+            self._parts.append((f"the docstring of {name}", None, value.__doc__))
         if isinstance(value, FunctionType | functools.partial | type) or hasattr(
             type(value), "cache_info"
         ):
@@ -164,6 +171,24 @@ class _Survey:
             ):
                 return
             self._visit(value)
+
+    def _visit_attributes(
+        self, name: str, owner: object, names: set[str], is_settings: bool, depth: int
+    ) -> None:
+        """Follow these, and those that the methods among them mention.
+
+        Of an object that can change, only strings and methods count: its numbers are often state.
+        """
+        visited: set[str] = set()
+        while new := sorted(names - visited):
+            visited.update(new)
+            for attribute in new:
+                value = inspect.getattr_static(owner, attribute, None)
+                value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+                if isinstance(value, FunctionType):
+                    names |= names_in(value.__code__).mentioned
+                if is_settings or isinstance(value, str | Template | FunctionType):
+                    self._visit_read(f"{name}.{attribute}", value, frozenset(names), depth + 1)
 
     def _visit_bound(self, phrase: str, name: str, value: Any) -> None:
         if isinstance(value, FunctionType | MethodType | functools.partial | type):

@@ -14,10 +14,12 @@ import anyio
 
 from amr.engine.checkpoints import plain_data
 from amr.engine.checkpoints.calls import Occurrences, StepLedger
+from amr.engine.checkpoints.claims import Claims, claim_of
 from amr.engine.checkpoints.instances import Classes, ClassName
 from amr.engine.checkpoints.recorder import Replay, load, record
 from amr.engine.checkpoints.store import Store
 from amr.engine.loop.journal import Journal, Replaying
+from amr.engine.loop.ledger import Key
 from amr.engine.loop.stage import Await, Batch, Branch, Stage
 from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Point, Span
@@ -39,6 +41,8 @@ class EntryInfo(NamedTuple):
     guessed_encoding: str | None
     classes: tuple[ClassName, ...] = ()
     """Those that its records are instances of."""
+    claims: tuple[int, ...] = ()
+    """On the stored calls that its records came from."""
 
 
 class _Entry(NamedTuple):
@@ -58,7 +62,7 @@ class Entries:
         self.stored: dict[bytes, list[_Entry]] = {}
         self.superseded: list[int] = []
         self.seen: set[bytes] = set()
-        self.classes = Classes()
+        self.classes, self.claims = Classes(), Claims()
 
     def load(self, store: Store) -> None:
         """It blocks."""
@@ -83,7 +87,7 @@ class Entries:
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Note:
-    """The counters and failures of a part that is under way.
+    """The counters, failures and claims of a part that is under way.
 
     They go with the next recording that overlaps the part. That will do, since all between two cut
     points is reused together or not at all.
@@ -92,6 +96,7 @@ class _Note:
     part: Part
     counters: Counter[CounterName] = field(default_factory=Counter)
     failed: bool = False
+    claims: list[int] = field(default_factory=list)
 
 
 class _Unfinished(NamedTuple):
@@ -109,6 +114,8 @@ class StoringJournal(Journal):
     def __init__(self, entries: Entries, branch: Branch, recipe: bytes, state: Replaying) -> None:
         self._entries, self.recipe, self._state = entries, recipe, state
         self._unfinished: dict[int, _Unfinished] = {}
+        self._reserved: dict[bytes, list[int]] = {}
+        """The claims of inputs whose source is asking whether they have changed."""
         self.cut_points: set[Point] = set()
         self.recorder = record
         self.ledgers: list[StepLedger] = []
@@ -135,13 +142,18 @@ class StoringJournal(Journal):
         return hashlib.blake2b(data, digest_size=20).digest()
 
     def version_of(self, identity: object) -> Any:
-        if not (entries := self._entries.stored.get(self._key(identity))):
+        if not (entries := self._entries.stored.get(key := self._key(identity))):
             return None
-        version = entries[0].info.version
-        return None if _gaps(_usable(entries, version)) else version
+        usable = _usable(entries, version := entries[0].info.version)
+        if _gaps(usable) or not self._entries.claims.take(claims := _claims_of(usable)):
+            return None
+        if claims:
+            self._reserved[key] = claims
+        return version
 
     def begin(self, number: int, identity: object, version: object) -> None:
-        self._begin(number, self._key(identity), version, ())
+        self._entries.claims.release(self._reserved.pop(key := self._key(identity), ()))
+        self._begin(number, key, version, ())
 
     async def resume_items(self, items: Records, put: Callable[[Part], Awaitable[None]]) -> None:
         if not (self.stores or self._entries.stored):
@@ -177,6 +189,9 @@ class StoringJournal(Journal):
     async def _resume(self, number: int, key: bytes, version: object) -> list[Span]:
         state, report = self._state, self._state.context.report
         usable = _usable(self._entries.stored.get(key, []), version)
+        self._entries.claims.release(self._reserved.pop(key, ()))
+        if not self._entries.claims.take(_claims_of(usable)):
+            usable = []
         self._begin(number, key, version, usable)
         for entry, size, info in usable:
             if info.counters:
@@ -209,6 +224,11 @@ class StoringJournal(Journal):
 
     def count(self, number: int, within: Part, increments: Counter[CounterName]) -> None:
         self._note_on(number, within).counters.update(increments)
+
+    def note_keys(self, part: Records, keys: list[Key]) -> None:
+        for index, key in enumerate(keys) if self._unfinished and self.is_recording else ():
+            if key:
+                self._note_on(part.origin(index)[0], part).claims.append(claim_of(key))
 
     def mark_failed(self, number: int, within: Part) -> None:
         self._note_on(number, within).failed = True
@@ -255,10 +275,11 @@ class StoringJournal(Journal):
             id(part) for part in parts if part.start < recording.end and recording.start < part.end
         ]
         counters: Counter[CounterName] = Counter()
-        failed = False
+        failed, claims = False, list[int]()
         for note in map(unfinished.notes.pop, overlapping):
             counters.update(note.counters)
             failed |= note.failed
+            claims += note.claims
         if failed:
             return None
         name = self._state.name_of(number)
@@ -272,6 +293,7 @@ class StoringJournal(Journal):
             dict(counters),
             guesses.get(name) if isinstance(name, str) else None,
             recording.classes,
+            tuple(claims),
         )
         return unfinished.key, plain_data.dumps(tuple(info)), recording.records
 
@@ -296,6 +318,10 @@ def _usable(entries: list[_Entry], version: object) -> list[_Entry]:
             usable += chain
             chain = []
     return usable
+
+
+def _claims_of(entries: list[_Entry]) -> list[int]:
+    return [claim for entry in entries for claim in entry.info.claims]
 
 
 def _is_current(stored: object, version: object) -> bool:

@@ -126,6 +126,7 @@ class AsyncSegment:
         stored: dict[int, Stored] = {}
         if not isinstance(part := calls.part, Group):
             calls.keys = ledger.keys_for(part.values)
+            self._state.journal.note_keys(part, calls.keys)
             stored = ledger.look_up(calls.keys)
         else:
             calls.keys = part.keys

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, null
 from typing import Any, Protocol
 
 from amr.engine.loop.context import Context
+from amr.engine.loop.ledger import Key
 from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Point, Span
 from amr.engine.task.parts import Part, Records
@@ -74,6 +75,9 @@ class Journal:
 
     def count(self, number: int, within: Part, increments: Counter[CounterName]) -> None:
         """Called when a coroutine has added to counters for this input."""
+
+    def note_keys(self, part: Records, keys: list[Key]) -> None:
+        """Called with the keys under which a step's calls for these records are stored."""
 
     def mark_failed(self, number: int, within: Part) -> None:
         """Keep this part of an input out of the store, so that a later run meets its failure."""
