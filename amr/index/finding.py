@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amr.arrays.base import Array
+from amr.arrays.base import Array, spread
 from amr.errors import InputError
 from amr.index import pages, parts
 from amr.index.query import Term
@@ -53,7 +53,7 @@ class Dictionary:
                 if occurrences := pages.look_up(word, self._reader.page(page), is_prefix):
                     documents, counts, positions = occurrences
                     found.append((documents << POSITION_BITS).repeat(counts) | positions)
-        matches = np.concatenate([NONE, *found])
+        matches = found[0] if len(found) == 1 else np.concatenate([NONE, *found])
         return np.sort(matches) if is_prefix else matches
 
     def _pages_with_prefix(self, prefix: str) -> list[int]:
@@ -80,7 +80,11 @@ class Finder:
     def find(self, term: Term) -> Found:
         whole = self.phrase(term)
         inside = self._inside_words(term) if self._has_parts else NONE
-        return Found(whole, union([whole, inside]) if len(inside) else whole)
+        if len(inside) and len(whole):
+            inside = inside.compress(whole.take(whole.searchsorted(inside), mode="clip") != inside)
+        if not len(inside := union([inside])):
+            return Found(whole, whole)
+        return Found(whole, np.insert(whole, whole.searchsorted(inside), inside))
 
     def phrase(self, term: Term) -> Array:
         """The matches of its rarest word that have the others in their places."""
@@ -104,12 +108,17 @@ class Finder:
             is_joined += False, *(not any(map(parts.is_cjk, pair)) for pair in pairwise(some))
         are_prefixes = _only_last(term.is_prefix, names)
         inside = list(map(self._matches, map(parts.key_of, names), are_prefixes))
-        if tuple(names) == term.words and (len(names) == 1 or not any(map(len, inside))):
+        is_plain = tuple(names) == term.words
+        if is_plain and (len(names) == 1 or not any(map(len, inside))):
             return _positions(inside[0]) if names else NONE
         starts = ends = NONE
         for place, (name, slots) in enumerate(zip(names, inside, strict=True)):
             if not any(is_joined[place : place + 2]):
-                slots = union([slots, _slots(self._matches(name, are_prefixes[place]))])
+                words = self._matches(name, are_prefixes[place])
+                # A plain phrase is found already, unless one of its words is inside another.
+                if is_plain and 4 * len(names) * sum(map(len, inside)) < len(words):
+                    words = _near(words, _positions(np.concatenate(inside)), len(names))
+                slots = union([slots, _slots(words)])
             if not len(slots):
                 return NONE
             if not place:
@@ -125,6 +134,11 @@ class Finder:
 def union(each: Sequence[Array]) -> Array:
     merged = np.sort(np.concatenate([NONE, *each]), kind="stable")  # which merges sorted runs
     return merged.compress(np.diff(merged, prepend=-1))
+
+
+def _near(matches: Array, places: Array, reach: int) -> Array:
+    starts = matches.searchsorted(places - reach)
+    return matches.take(spread(starts, matches.searchsorted(places + reach) - starts))
 
 
 def _only_last(value: bool, items: Sequence[object]) -> list[bool]:

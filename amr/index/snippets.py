@@ -6,9 +6,10 @@ quicker than tokenizing it.
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -20,8 +21,9 @@ Span = tuple[int, int]
 _WIDTH = 160
 _MOST_MATCHES = 60
 _LETTER = f"[^\\W_{CJK}]"
+_REST_OF_A_WORD = re.compile(f"(?<={_LETTER}){_LETTER}+").match
 _CLUSTER = re.compile("[ -~]+(?![\u0300-\u036f])|.[\u0300-\u036f\u3099\u309a\uff9e\uff9f]*")
-_OTHERWISE_SPELLED = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff\u2019]")
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 class Snippet(NamedTuple):
@@ -35,20 +37,15 @@ class Snipper:
     """Makes the snippets for one query."""
 
     def __init__(self, terms: Sequence[Term], keep_case: bool) -> None:
-        # A phrase may have lost stop words, or run on into the next passage.
-        words = [Term((word,), term.is_prefix) for term in terms for word in term.words]
-        self._patterns = [
-            re.compile(
-                "|".join(f"({_pattern(term)})" for term in sorted(some, key=_length, reverse=True)),
-                re.NOFLAG if keep_case else re.IGNORECASE,
-            )
-            for some in (terms, words)
-        ]
+        self._terms = sorted(terms, key=_length, reverse=True)
+        self._words = [Term((word,), term.is_prefix) for term in terms for word in term.words]
+        self._flags = re.NOFLAG if keep_case else re.IGNORECASE
 
     def snippet(self, passage: str) -> Snippet:
         text = " ".join(passage.split())
-        if not (found := self._matches(text, self._patterns[0])):
-            found = self._matches(text, self._patterns[1])
+        if not (found := list(islice(self._matches(text, self._terms), _MOST_MATCHES))):
+            # A phrase may have lost stop words, or run on into the next passage.
+            found = list(islice(self._matches(text, self._words), _MOST_MATCHES))
         width = _WIDTH // 2 if found and is_cjk(text, found[0][0]) else _WIDTH
 
         def variety(match: tuple[int, int, int]) -> int:
@@ -66,42 +63,41 @@ class Snipper:
             [(a + shift, min(b, stop) + shift) for a, b, _ in found if start <= a < stop],
         )
 
-    def _matches(self, text: str, pattern: re.Pattern[str]) -> list[tuple[int, int, int]]:
+    def _matches(self, text: str, terms: Sequence[Term]) -> Iterator[tuple[int, int, int]]:
         """Where each starts and ends, and which term it is."""
         folded, places = _folded(text)
-        return [
-            (places[match.start()], places[match.end()], match.lastindex or 0)
-            for match in islice(pattern.finditer(folded), _MOST_MATCHES)
-        ]
+        # Word edges are no part of the pattern, since their class takes milliseconds to compile.
+        for match in re.finditer("|".join(map(_pattern, terms)), folded, self._flags):
+            (start, stop), term = match.span(), (match.lastindex or 1) - 1
+            rest = _REST_OF_A_WORD(folded, stop)
+            if not _REST_OF_A_WORD(folded, start) and (terms[term].is_prefix or not rest):
+                yield places[start], places[rest.end() if rest else stop], term
 
 
 def _length(term: Term) -> int:
     return sum(map(len, term.words))
 
 
+@functools.lru_cache(2048)
 def _pattern(term: Term) -> str:
     parts = [part for word in " ".join(term.words).split() for part in parts_of(word) or [word]]
     stands_alone = [bool(is_cjk(part)) or part[0] == "_" for part in parts]
     gaps = [rf"[\W_]{{{0 if a or b else 1},9}}" for a, b in pairwise(stands_alone)]
-    first = re.escape(parts[0][0])
-    # Looking behind after the first character lets `re` skip to it.
-    start = first if stands_alone[0] else f"{first}(?<!{_LETTER}.)"
-    end = "" if stands_alone[-1] else f"{_LETTER}*" if term.is_prefix else f"(?!{_LETTER})"
-    rest = (gap + re.escape(part) for gap, part in zip(gaps, parts[1:], strict=True))
-    return start + re.escape(parts[0][1:]) + "".join(rest) + end
+    pieces = (gap + re.escape(part) for gap, part in zip(["", *gaps], parts, strict=True))
+    return f"({''.join(pieces)})"
 
 
 def _folded(text: str) -> tuple[str, Sequence[int]]:
     """The text as words are spelled, and where each of its characters, and its end, came from."""
-    if unicodedata.is_normalized("NFKC", text) and not _OTHERWISE_SPELLED.search(text):
+    text = text.replace("\u2019", "'")
+    if text.isascii() or (unicodedata.is_normalized("NFKC", text) and not _INVISIBLE.search(text)):
         return text, range(len(text) + 1)
     pieces, places = [], list[int]()
     for cluster in _CLUSTER.finditer(text):
         if (piece := cluster[0]).isascii():
             places += range(*cluster.span())
         else:
-            piece = unicodedata.normalize("NFKC", piece).replace("\u2019", "'")
-            piece = _OTHERWISE_SPELLED.sub("", piece)
+            piece = _INVISIBLE.sub("", unicodedata.normalize("NFKC", piece))
             places += [cluster.start()] * len(piece)
         pieces.append(piece)
     return "".join(pieces), [*places, len(text)]

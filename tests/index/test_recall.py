@@ -118,3 +118,10 @@ def test_the_command_shows_hits_after_the_source_has_gone(tmp_path):
         r"Tea\\x1b]0;x\na.html  [\d.]+\n.*A pot\\x07 of tea\n", shown("--format", "table")
     )
     assert re.fullmatch(r"a.html\t[\d.]+\n", shown())
+
+
+async def test_a_phrase_of_common_words_is_found_inside_rare_names(search):
+    (hits,) = await search(
+        {"a": "the end " * 100 + "x the_end x at_the end x the end_of"}, '"the end"'
+    )
+    assert hits[0].positions == [*range(0, 200, 2), 201, 203, 206]

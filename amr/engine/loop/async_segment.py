@@ -55,7 +55,8 @@ class AsyncSegment:
         if isinstance(step, Await):
             self.concurrency = step.options.concurrency or context.policy.concurrency
         grain = step.size or 1
-        weight = max(self.concurrency // grain, 1) * grain * RECORD_WEIGHT
+        # Two rounds, or quick calls would run out before the source could refill it.
+        weight = max(2 * self.concurrency // grain, 1) * grain * RECORD_WEIGHT
         self.inbox = Inbox(BatchSizer(weight, 0, 0, weight, weight, grain))
         self._queue: deque[tuple[CallSet, int, Any]] = deque()
         self._sets: list[CallSet] = []

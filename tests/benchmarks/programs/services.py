@@ -1,15 +1,17 @@
 """Calls to a rate-limited service, stored calls, and windows: by amr and by each peer."""
 
 import asyncio
-import resource
+import re
 import sys
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from pathlib import Path
 
 import uvloop
 
+STATUS = Path("/proc/self/status")  # `ru_maxrss` would be inherited from the benchmark
 CALLS, EVENTS = 2000, 1_000_000
 
 
@@ -165,7 +167,7 @@ async def endless(windows="100000"):
 
     async def note(closed):
         if closed[0].end % int(windows) == 0:
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+            peaks.append(int(re.search(r"VmHWM:\s*(\d+)", STATUS.read_text())[1]) // 1024)
 
     flow = amr.items(iter(range(10 * int(windows)))).per_window(lambda some: some, count=10)
     await flow.for_each(note)
