@@ -161,6 +161,8 @@ def test_the_chart_grows_in_a_browser(server, other_server, tmp_path):
         def text(selector):
             return browser.find_element("css selector", selector).text
 
+        phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
         browser.get(f"http://127.0.0.1:{port}/")
         browser.find_element("css selector", "textarea").send_keys("\n".join(urls))
         browser.find_element("css selector", "button").click()
@@ -170,6 +172,7 @@ def test_the_chart_grows_in_a_browser(server, other_server, tmp_path):
         assert text("table").startswith("apple 20")
         assert "<i>gone</i>: HTTP 404" in text("#failed")
         assert text("#failed").count("not a web address") == 1
+        assert browser.execute_script("return document.documentElement.scrollWidth") == 360
         browser.save_screenshot(tmp_path / "chart.png")
         browser.find_element("css selector", "textarea").clear()
         busy = other_server.page("/", reply(status=429, Retry_After="60"))

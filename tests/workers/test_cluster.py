@@ -78,7 +78,8 @@ async def test_workers_ask_whether_stored_pages_changed(address, server, monkeyp
             flow = amr.urls(urls).words().map(step)
             options = {"checkpoint": tmp_path / name, "version": "1", "on_error": "skip"}
             assert (await runtime.run(flow, **options))[-3:] == ["A39", "UNTAGGED", "GONE"]
-            for reused in (32, 40):
+            extra = name == "async"  # the untagged page is fetched again, but its call is stored
+            for reused in (32 + extra, 40 + extra):
                 words = await runtime.run(flow, **options)
                 assert words == [f"{'AB'[n % 5 == 2]}{n}" for n in range(40)] + ["UNTAGGED"]
                 report = words.report
