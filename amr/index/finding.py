@@ -80,8 +80,8 @@ class Finder:
     def find(self, term: Term) -> Found:
         whole = self.phrase(term)
         inside = self._inside_words(term) if self._has_parts else NONE
-        if len(inside) and len(whole):
-            inside = inside.compress(whole.take(whole.searchsorted(inside), mode="clip") != inside)
+        if len(whole):
+            inside = inside.compress(~_holds(whole, inside))
         if not len(inside := union([inside])):
             return Found(whole, whole)
         return Found(whole, np.insert(whole, whole.searchsorted(inside), inside))
@@ -94,10 +94,7 @@ class Finder:
         (offset, rarest), *others = sorted(enumerate(each), key=lambda pair: len(pair[1]))
         starts: Array = rarest - offset
         for offset, matches in others:
-            sought = starts + offset
-            starts = starts.compress(
-                matches.take(matches.searchsorted(sought), mode="clip") == sought
-            )
+            starts = starts.compress(_holds(matches, starts + offset))
         return starts
 
     def _inside_words(self, term: Term) -> Array:
@@ -134,6 +131,12 @@ class Finder:
 def union(each: Sequence[Array]) -> Array:
     merged = np.sort(np.concatenate([NONE, *each]), kind="stable")  # which merges sorted runs
     return merged.compress(np.diff(merged, prepend=-1))
+
+
+def _holds(matches: Array, sought: Array) -> Array:
+    """For each that is sought, whether it is among the matches, which are in order."""
+    is_held: Array = matches.take(matches.searchsorted(sought), mode="clip") == sought
+    return is_held
 
 
 def _near(matches: Array, places: Array, reach: int) -> Array:

@@ -21,22 +21,6 @@ from amr.errors import JobError, UsageError
 OnChange = Literal["raise", "redo", "keep"]
 
 
-class Occurrences:
-    """Tells equal values apart, by counting their digests."""
-
-    def __init__(self) -> None:
-        self._seen: set[int] = set()  # numbers take less room than bytes
-        self._repeats: dict[int, int] = {}
-
-    def before(self, digest: bytes) -> int:
-        """How often this one has come before."""
-        if (number := hash(digest)) not in self._seen:
-            self._seen.add(number)
-            return 0
-        count = self._repeats[number] = self._repeats.get(number, 0) + 1
-        return count
-
-
 class StepLedger:
     """The `Ledger` of one step."""
 

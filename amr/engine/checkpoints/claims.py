@@ -20,7 +20,7 @@ class Claims:
 
     def next_key(self, key: bytes) -> bytes:
         """Claim the first free call with this step and argument."""
-        if (first := int.from_bytes(key[3:11])) not in self._taken:
+        if (first := claim_of(key)) not in self._taken:
             self._taken.add(first)
             return key
         count = self._repeats.get(first, 0) + 1

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from amr.engine.checkpoints import plain_data
-from amr.engine.checkpoints.calls import Occurrences, StepLedger
+from amr.engine.checkpoints.calls import StepLedger
 from amr.engine.checkpoints.claims import Claims, claim_of
 from amr.engine.checkpoints.instances import Classes, ClassName
 from amr.engine.checkpoints.recorder import Replay, load, record
@@ -106,6 +106,22 @@ class _Unfinished(NamedTuple):
     version: Any
     notes: dict[int, _Note]
     """By the `id` of each note's part."""
+
+
+class Occurrences:
+    """Tells equal values apart, by counting their digests."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()  # numbers take less room than bytes
+        self._repeats: dict[int, int] = {}
+
+    def before(self, digest: bytes) -> int:
+        """How often this one has come before."""
+        if (number := hash(digest)) not in self._seen:
+            self._seen.add(number)
+            return 0
+        count = self._repeats[number] = self._repeats.get(number, 0) + 1
+        return count
 
 
 class StoringJournal(Journal):
