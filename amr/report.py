@@ -6,6 +6,7 @@ import pickle
 import reprlib
 from collections import Counter
 from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import islice
 from typing import Any
 
 from amr.redaction import redact_all
@@ -216,3 +217,15 @@ def _pickles(value: object) -> bool:
     except Exception:
         return False
     return True
+
+
+def add_findings(report: Report, part: Report) -> None:
+    """Add to a job's report what a flow inside it found. Failures reach it as they happen."""
+    report.counters.update(part.counters)
+    report.retries += part.retries
+    report.compute_seconds += part.compute_seconds
+    report.bytes_spilled += part.bytes_spilled
+    report.skipped += part.skipped
+    report.skips.update(islice(part.skips.items(), max(0, MOST_FAILURES - len(report.skips))))
+    report.undecodable |= part.undecodable
+    report.guessed_encodings |= part.guessed_encodings

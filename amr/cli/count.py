@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from amr.cli import options, running
+from amr.cli.messages import complain
 from amr.cli.showing import Display
 from amr.counting.amounts import as_number, unpacked
 from amr.counting.field_values import keys_in
-from amr.counting.fields import FOUND, FieldTotals
+from amr.counting.fields import FOUND, FieldTotals, currency_path
 from amr.counting.reducers import SumTallies
 from amr.errors import JobError
 from amr.flow.plan import plan_of
@@ -37,7 +38,9 @@ from amr.report import Report
 )
 @click.option("--count", is_flag=True, help="Give the number of records beside the sums.")
 @click.option("--separator", metavar="CHAR", help="A table's separator, such as ';' or tab.")
-@click.option("--header-row", metavar="N", type=int, help="The line that a table's header is on.")
+@click.option(
+    "--header-row", metavar="N", type=int, help="The line of a table's header; 0 if it has none."
+)
 @click.option(
     "--decimal-mark",
     type=click.Choice([".", ","]),
@@ -68,19 +71,47 @@ def command(keys: tuple[str, ...], sums: tuple[str, ...], **values: Any) -> int:
             name = f"total_{name}"
         columns.append(name)
     display = Display(values, columns)
-    as_rows, check = partial(_as_rows, grouping), partial(_check_fields, grouping)
-    return running.run(values, lambda session: display.show(totals, session, as_rows, check))
+    rows, check = _Rows(grouping), partial(_check_fields, grouping)
+    status = running.run(values, lambda session: display.show(totals, session, rows.of, check))
+    if rows.starts_with_a_total and not values["quiet"]:
+        complain("the first row is the sum of all the others; the input may have a Total row")
+    return status
 
 
-def _as_rows(grouping: FieldTotals, pairs: Sequence[Any]) -> Sequence[Any]:
-    if width := grouping.width:
-        return [(*keys_in(line), *map(as_number, unpacked(total, width))) for line, total in pairs]
-    return [(*keys_in(line), total) for line, total in pairs]
+class _Rows:
+    """Turns totals into rows, and keeps an eye on their first sum."""
+
+    def __init__(self, grouping: FieldTotals) -> None:
+        self._width = grouping.width
+        self._sums: list[Any] = []
+
+    def of(self, pairs: Sequence[Any]) -> Sequence[Any]:
+        if not (width := self._width):
+            return [(*keys_in(line), total) for line, total in pairs]
+        rows = [(*keys_in(line), *map(as_number, unpacked(total, width))) for line, total in pairs]
+        sums = [*self._sums, *(row[-width] for row in rows)]
+        self._sums = [*sums[:2], sum(sums[2:])] if len(sums) > 2 else sums
+        return rows
+
+    @property
+    def starts_with_a_total(self) -> bool:
+        return len(self._sums) > 2 and 0 != self._sums[0] == sum(self._sums[1:])
 
 
 def _check_fields(grouping: FieldTotals, report: Report) -> None:
     found = sorted(name.removeprefix(FOUND) for name in report.counters)
     report.counters.clear()
+    for path in grouping.summed:
+        prefix = currency_path(path, "")
+        if (
+            len(signs := [name.removeprefix(prefix) for name in found if name.startswith(prefix)])
+            > 1
+        ):
+            raise JobError(
+                f"cannot sum {path!r}: it mixes {' and '.join(signs)}; "
+                "give the currency a column of its own"
+            )
+    found = [name for name in found if "\0" not in name]
     missing = [path for path in grouping.paths if path not in found]
     if missing and found:
         raise JobError(not_found(missing, found))

@@ -100,6 +100,8 @@ def job_arguments(flags: list[tuple[str, str]]) -> dict[str, Any]:
 def _hint(stray: str, flags: list[tuple[str, str]]) -> str:
     if stray.endswith(".jar") or stray == "jar":
         return "amr needs no jar"
+    if stray.startswith(("–", "—", "−")):
+        return "a flag starts with a hyphen, and this is a dash"
     after_files = flags and flags[-1][0] == "files"
     return "-files takes commas between names" if after_files else "put a whole command in quotes"
 

@@ -1,6 +1,7 @@
 """`amr search`."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -46,6 +47,8 @@ def command(file: str, words: tuple[str, ...], **values: Any) -> None:
     text = " ".join(words)
     if not os.path.exists(file) and os.path.isfile(words[-1]):
         raise click.UsageError(f"there is no index called {file}; the index comes before the query")
+    if limit := re.search(r"(?:^| )-[nk] (\d+)(?: |$)", text):
+        raise click.UsageError(f"to limit the hits, write --top {limit[1]}")
     try:
         query.parse(text, lambda term, _: query.Term(tuple(term.split())))
     except InputError as error:

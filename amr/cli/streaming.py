@@ -18,6 +18,8 @@ class _HadoopCommand(click.Command):
     """A command that takes Hadoop's single-dash flags beside its own."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for parameter in self.params:  # known only so that the job can say why it takes neither
+            parameter.hidden = parameter.name in ("checkpoint", "prune")  # type: ignore[attr-defined]
         ours = {
             name: not getattr(p, "is_flag", False) for p in self.get_params(ctx) for name in p.opts
         }

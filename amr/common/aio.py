@@ -42,7 +42,10 @@ class _Block(AbstractAsyncContextManager[T]):
     def _misused(self) -> NoReturn:
         raise TypeError(f"{self._name}() opens a block: use it in `async with ... as`")
 
-    __await__ = __aiter__ = _misused
+    __await__ = __aiter__ = __enter__ = __exit__ = _misused
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{self._name}() opens a block: use {name} inside `async with ... as`")
 
 
 async def wait_out(task: asyncio.Future[Any]) -> None:

@@ -18,9 +18,7 @@ def whole_number(name: str, value: object, least: int) -> int:
 
 
 def seconds(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a number of seconds above 0, not {value!r}")
-    return value
+    return positive(name, value, what="a number of seconds")
 
 
 def flag(name: str, value: object) -> bool:
@@ -54,13 +52,13 @@ def show_size(size: int) -> str:
     return f"{size:,} bytes"
 
 
-def positive(name: str, value: object, or_zero: bool = False) -> float:
+def positive(name: str, value: object, or_zero: bool = False, what: str = "a number") -> float:
     if isinstance(value, Real) and not isinstance(value, bool):
         number = value if isinstance(value, int) else float(value)
         if 0 < number < math.inf or (or_zero and not number):
             return number
     least = "of at least 0" if or_zero else "above 0"
-    raise ValueError(f"{name} must be a number {least}, not {value!r}")
+    raise ValueError(f"{name} must be {what} {least}, not {value!r}")
 
 
 def strings(name: str, values: Any) -> tuple[str, ...]:

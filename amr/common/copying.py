@@ -9,7 +9,14 @@ from collections.abc import Iterator
 from operator import is_
 from typing import Any, TypeVar, cast
 
-from amr.common.mutable_types import ATOMS, Buffer, Container, KindOf, mutable_kind
+from amr.common.mutable_types import (
+    ATOMS,
+    Buffer,
+    Container,
+    KindOf,
+    kind_among_clients,
+    mutable_kind,
+)
 
 T = TypeVar("T")
 
@@ -71,11 +78,11 @@ class Copier:
         return new
 
 
-class Snapshot(Copier):
+class SavedState(Copier):
     """The state of the plain data in a value at one moment, without the objects in `skip`."""
 
     def __init__(
-        self, value: object, skip: Collection[int] = (), kind_of: KindOf = mutable_kind
+        self, value: object, skip: Collection[int] = (), kind_of: KindOf = kind_among_clients
     ) -> None:
         super().__init__()
         self.value = value
@@ -87,7 +94,7 @@ class Snapshot(Copier):
         todo = [value]
         while todo:
             node = todo.pop()
-            if not (kind := kind_of(type(node))):
+            if not (kind := kind_of(node, node is value)):
                 built_in = type(node).__module__ in ("builtins", "itertools", "_csv")
                 if built_in and isinstance(node, Iterator):
                     self.iterators.append(node)
@@ -107,6 +114,11 @@ class Snapshot(Copier):
     def changed(self) -> bool:
         return not all(map(_unchanged, self.states.values()))
 
+    def changed_instance(self) -> object:
+        """An instance of an ordinary class that has changed, which `as_it_was` cannot copy."""
+        changed = (state[0] for state in self.states.values() if not _unchanged(state))
+        return next((node for node in changed if not mutable_kind(node.__class__)), None)
+
     def restore(self, skip: Collection[int] = ()) -> None:
         """Undo every change in place, except in the objects in `skip` and what they hold."""
         todo, seen = [self.value], set[int]()
@@ -122,7 +134,7 @@ class Snapshot(Copier):
             elif isinstance(node, tuple):
                 todo += node
 
-    def of(self, part: object) -> Snapshot:
+    def of(self, part: object) -> SavedState:
         """The same snapshot, for restoring only one part of its value."""
         narrowed = copy.copy(self)
         narrowed.value = part
@@ -147,15 +159,15 @@ class SavedArguments:
     holds only for large objects, which would take too long to save for each call.
     """
 
-    def __init__(self, calls_overlap: bool, kind_of: KindOf = mutable_kind) -> None:
+    def __init__(self, calls_overlap: bool, kind_of: KindOf = kind_among_clients) -> None:
         self._calls_overlap, self._kind_of = calls_overlap, kind_of
         self._users: Counter[int] = Counter()
         self._shared: set[int] = set()
-        self._previous: Snapshot | None = None
+        self._previous: SavedState | None = None
 
-    def save(self, argument: object) -> Snapshot:
+    def save(self, argument: object) -> SavedState:
         """Call `release` when the last attempt has ended."""
-        saved = Snapshot(argument, self._users, self._kind_of)
+        saved = SavedState(argument, self._users, self._kind_of)
         self._shared.update(map(id, saved.skipped))
         saved.skipped += [
             node for node, _, _ in saved.states.values() if self._calls_overlap or is_large(node)
@@ -164,10 +176,10 @@ class SavedArguments:
             self._users[id(node)] += 1
         return saved
 
-    def restore(self, saved: Snapshot) -> None:
+    def restore(self, saved: SavedState) -> None:
         saved.restore(self._shared)
 
-    def release(self, saved: Snapshot) -> None:
+    def release(self, saved: SavedState) -> None:
         older, self._previous = self._previous, saved  # kept until the next call has been compared
         for key in map(id, older.skipped if older else ()):
             if self._users[key] > 1:

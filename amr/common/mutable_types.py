@@ -13,7 +13,11 @@ import sys
 from array import array
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable
+from datetime import date, time, timedelta
 from enum import Enum
+from inspect import iscoroutinefunction
+from numbers import Number
+from os import PathLike
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -37,11 +41,13 @@ class Buffer(NamedTuple):
     write: Callable[[Any, Any], object]
 
 
-KindOf = Callable[[type], Container | Buffer | None]
+Kind = Container | Buffer | None
+KindOf = Callable[[object, bool], Kind]
+"""From a value, and whether it is a whole record, to how it is read and written."""
 
 
 @functools.lru_cache(1024)
-def mutable_kind(cls: type) -> Container | Buffer | None:
+def mutable_kind(cls: type) -> Kind:
     """How to read and write values of this type; None if it is immutable or not plain data."""
     for base in cls.__mro__:
         if kind := _BUILT_IN.get(base) or _BY_NAME.get(
@@ -52,9 +58,33 @@ def mutable_kind(cls: type) -> Container | Buffer | None:
     return _ATTRIBUTES if is_record else None
 
 
-def kind_in_a_worker(cls: type) -> Container | Buffer | None:
-    """`mutable_kind` where records are copies, so that none of the user's classes is a client."""
+def kind_among_copies(value: object, is_record: bool) -> Kind:
+    """For records that were pickled, so that no instance of the user's classes is a client."""
+    cls: type = type(value)
     return mutable_kind(cls) or (_ATTRIBUTES if is_own_class(cls) else None)
+
+
+def kind_among_clients(value: object, is_record: bool) -> Kind:
+    """For the caller's own objects. An instance of the user's class is plain data too, unless it
+    holds something that is not, or is part of a record and has coroutine methods."""
+    cls: type = type(value)
+    if (kind := mutable_kind(cls)) or not is_own_class(cls):
+        return kind
+    parts: set[type] = set(map(type, _read_attributes(value)))
+    is_data = all(map(_is_data, parts)) and (is_record or not _has_coroutines(cls))
+    return _ATTRIBUTES if is_data else None
+
+
+@functools.lru_cache(1024)
+def _is_data(cls: type) -> bool:
+    values = (str, bytes, Number, Enum, date, time, timedelta, PathLike, frozenset, range)
+    is_value = cls in (type(None), object) or issubclass(cls, values) or cls.__module__ == "uuid"
+    return bool(is_value or mutable_kind(cls) or (is_own_class(cls) and not _has_coroutines(cls)))
+
+
+@functools.lru_cache(1024)
+def _has_coroutines(cls: type) -> bool:
+    return any(iscoroutinefunction(value) for base in cls.__mro__ for value in vars(base).values())
 
 
 def _refill(collection: Any, items: Iterable[Any]) -> None:

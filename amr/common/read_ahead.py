@@ -6,9 +6,7 @@ copied as they come, and where a copy is impossible or too late, the job is refu
 
 from __future__ import annotations
 
-import copy
 import gc
-import sys
 import time
 import types
 from collections import deque
@@ -17,7 +15,7 @@ from dataclasses import dataclass
 from itertools import chain, groupby, islice, takewhile
 from typing import Any, TypeVar, cast
 
-from amr.common.copying import Copier, Snapshot, is_frozen, is_large
+from amr.common.copying import Copier, SavedState, is_frozen, is_large
 from amr.common.mutable_types import ATOMS, Buffer, Container, mutable_kind
 from amr.errors import UsageError
 
@@ -89,19 +87,50 @@ def _reads_a_group(value: object, depth: int = 4) -> bool:
 
 
 class ReusedResults:
-    """Copies the results of a function that refills one dict or list, and returns it each time."""
+    """Copies the results of a function that refills one object, and returns it each time."""
 
     def __init__(self) -> None:
         self.reuses = False
-        self._last: object = None
+        self._last: SavedState | None = None
 
     def call(self, function: Callable[[object], object], argument: object) -> object:
         result = function(argument)
-        is_held = sys.getrefcount(result) > 2 and result is not argument
-        if not (is_held and isinstance(result, dict | list)) or is_large(result):
+        parts = result if type(result) is tuple else (result,)
+        if is_frozen(parts) or any(is_large(p) and _is_container(p) for p in parts):
             return result
-        self.reuses, self._last = self.reuses or result is self._last, result
-        return copy.copy(result)
+        if self.reuses:
+            return Copier().copy(result)
+        last, self._last = self._last, SavedState(result)
+        self.reuses = bool(last and not last.states.keys().isdisjoint(map(id, parts)))
+        return Copier().copy(result)
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(mutable_kind(type(value)), Container)  # type: ignore[arg-type]
+
+
+class FirstResults:
+    """Refuses a coroutine whose second result is its first one, refilled. Its calls overlap, so
+    no copy would be sure to hold what one call put there."""
+
+    def __init__(self, name: str) -> None:
+        self.is_watching = True
+        self._name = name
+        self._first: list[SavedState] | None = None
+
+    def see(self, result: object, argument: object) -> None:
+        parts = result if type(result) is tuple else (result,)
+        if self._first is None:
+            given = SavedState(argument).states
+            self._first = [SavedState(part, given) for part in parts]
+            return
+        self.is_watching, first, self._first = False, self._first, []
+        for before, part in zip(first, parts, strict=False):
+            if before.value is part and before.changed():
+                raise UsageError(
+                    f"{self._name} returned the same {type(part).__name__} twice, with other "
+                    "contents, but its calls overlap. Return a new one each time"
+                )
 
 
 def _reused(value: object) -> UsageError:
@@ -216,7 +245,7 @@ class ReadAhead:
         self._keeper, self._originals = Keeper(), originals
         self._taken = 0
         self._recent: deque[tuple[int, Any]] = deque(maxlen=_WATCHED)
-        self._watched: list[tuple[int, Snapshot]] = []
+        self._watched: list[tuple[int, SavedState]] = []
         self._tables: dict[int, Any] = {}
 
     def read(self, iterator: Iterator[object], most: int, until: float) -> bool:
@@ -247,10 +276,10 @@ class ReadAhead:
             return self._keeper.keep(record)
         if is_frozen(record):
             return record
-        number, state = self._taken + len(self.ready), Snapshot(record, self._tables)
+        number, state = self._taken + len(self.ready), SavedState(record, self._tables)
         if any(map(is_view, state.iterators)):
             record = self._keeper.keep(record, watch=False)
-            state = Snapshot(record, self._tables)
+            state = SavedState(record, self._tables)
         elif not (state.states or type(record) is tuple):
             self._keeper.keep(record)  # not plain data, so this only checks it for reuse
         if state.states:
@@ -268,7 +297,7 @@ class ReadAhead:
                 self._tables |= {key: large[key] for key in shared if large[key] is not state.value}
 
     def _start_watching(self) -> None:
-        self._watched = [(n, Snapshot(record, self._tables)) for n, record in self._recent]
+        self._watched = [(n, SavedState(record, self._tables)) for n, record in self._recent]
 
     def _stop_watching(self) -> None:
         """Only the source has run since `_start_watching`, so any change is its doing."""
@@ -279,6 +308,8 @@ class ReadAhead:
         self._originals = False
         self._recent.clear()
         for number, state in watched:
+            if (instance := state.changed_instance()) is not None:
+                raise _reused(instance)
             if number >= self._taken:
                 self.ready[number - self._taken] = state.as_it_was()
             elif state.changed():

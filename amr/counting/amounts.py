@@ -19,6 +19,12 @@ _WIDTH = _TOO_LARGE.bit_length() + 64  # with room for the carries of any number
 _EXACT = Context(prec=400)
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_LAKHS = re.compile(r"[+-]?[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d+)?")
+_CODES = "USD EUR GBP JPY CNY CHF CAD AUD NZD SEK NOK DKK PLN CZK HUF INR BRL MXN ZAR kr zł Kč Ft"
+_CURRENCY = re.compile(
+    rf"\b[A-Z]{{1,2}}\$|[$£¥\u20a0-\u20c0円元]|\b(?:{_CODES.replace(' ', '|')})\b"
+)
+_ACCOUNTS = re.compile(r"\(\s*(\d[^()]*?)\s*\)|(\d[^()-]*?)\s*-|-\s+(\d.*)")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _LAST_MARK = re.compile(r"([.,])\d+(?:[eE][+-]?\d+)?$")
@@ -42,11 +48,19 @@ def amount(value: object, decimal_mark: MarkFinder = str) -> int:
     return round(Decimal(number).scaleb(PLACES, _EXACT))
 
 
-def column_mark(slices: Iterable[Sequence[str]], separator: str) -> str:
+def currencies_in(cells: Sequence[object]) -> set[str]:
+    texts = [cell for cell in cells if isinstance(cell, str) and not _PLAIN.fullmatch(cell)]
+    return {
+        sign[0] for text in texts if (sign := _CURRENCY.search(text)) and _is_number(_tidied(text))
+    }
+
+
+def column_mark(slices: Iterable[Sequence[str]], separator: str, beside: Sequence[str] = ()) -> str:
     """The decimal mark that a column's cells show, or "". Slices are read until one shows it.
 
     With no such cell, it is a point in a comma- or tab-separated file whose numbers have points,
-    since programs write them so; and where 1,250 stands beside whole numbers such as 900.
+    since programs write them so; and where 1,250 stands beside whole numbers such as 900. But
+    not if the cells `beside` it, which are looked at last, have decimal commas.
     """
     hundreds = commas = False
     for cells in slices:
@@ -55,6 +69,8 @@ def column_mark(slices: Iterable[Sequence[str]], separator: str) -> str:
             return marks.pop() if len(marks) == 1 else ""
         commas = commas or any("," in cell and _AMBIGUOUS.fullmatch(cell) for cell in marked)
         hundreds = hundreds or any(len(cell) == 3 and cell.isdecimal() for cell in cells)
+    if {_mark_shown_by(_tidied(cell)) for cell in beside} - {""} == {","}:
+        return ""
     return "." if (hundreds and separator == "," if commas else separator != ";") else ""
 
 
@@ -63,12 +79,23 @@ def _mark_shown_by(text: str) -> str:
         return ""
     if (grouped := _GROUPED.fullmatch(text)) and not grouped[3]:
         return {".": ",", ",": "."}.get(grouped[2], "")
-    is_number = grouped or _PLAIN.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text)
-    return last[1] if is_number and (last := _LAST_MARK.search(text)) else ""
+    if _LAKHS.fullmatch(text):
+        return "."
+    return last[1] if _is_number(text) and (last := _LAST_MARK.search(text)) else ""
+
+
+def _is_number(text: str) -> bool:
+    return any(form.fullmatch(text) for form in (_PLAIN, _GROUPED, _DECIMAL_COMMA, _LAKHS))
 
 
 def _tidied(text: str) -> str:
-    return text.strip().replace("\u2212", "-")
+    """A number without its currency, and with a minus sign for what accountants write."""
+    if _PLAIN.fullmatch(text):
+        return text
+    bare = _CURRENCY.sub("", text.replace("\u2212", "-").replace("\u2019", "'"), 1).strip()
+    if negative := _ACCOUNTS.fullmatch(bare):
+        return "-" + negative[negative.lastindex or 0]
+    return "0" if bare in ("-", "\u2013") else bare or text.strip()
 
 
 def _without_grouping(text: str, decimal_mark: MarkFinder) -> str:
@@ -79,6 +106,8 @@ def _without_grouping(text: str, decimal_mark: MarkFinder) -> str:
                 "other numbers do not settle it; pass --decimal-mark . or --decimal-mark ,"
             )
         return text.replace(ambiguous[1], "." if ambiguous[1] == mark else "")
+    if _LAKHS.fullmatch(text):
+        return text.replace(",", "")
     if grouped := _GROUPED.fullmatch(text):
         whole, mark, fraction = grouped.groups()
         return f"{whole.replace(mark, '')}.{fraction or 0}"

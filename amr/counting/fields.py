@@ -19,7 +19,7 @@ from amr.common import scratch
 from amr.common.checks import KIB
 from amr.common.packed import Tally
 from amr.counting import field_values
-from amr.counting.amounts import UNIT, amount, column_mark, packed
+from amr.counting.amounts import UNIT, amount, column_mark, currencies_in, packed
 from amr.counting.json_columns import json_columns
 from amr.counting.parquet_columns import parquet_columns
 from amr.engine.task.chunks import Chunk, Origin, add_up, column
@@ -103,8 +103,9 @@ class FieldTotals(TextReader):
         if not isinstance(layout, Table) or not layout.header:
             return layout
         if missing := [path for path in self.paths if layout.place_of(path) is None]:
-            hint = "; --separator and --header-row say how to read a table"
-            raise InputError(not_found(missing, layout.header) + hint * (len(layout.header) == 1))
+            message = not_found(missing, layout.header)
+            hint = ". If those are not the header's, pass --header-row or --separator"
+            raise InputError(message if message.endswith("?") else message + hint)
         return layout
 
     def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
@@ -112,7 +113,7 @@ class FieldTotals(TextReader):
         if not (is_parquet or isinstance(piece, parquet.RowGroups)):
             yield from super().read(piece, origin, task)
             return
-        totals, found = _Totals(self), set[str]()
+        totals = _Totals(self, found := set[str]())
         for columns, locate in parquet_columns(self.paths, piece, origin, found, task):
             totals.add(columns, partial(_json_amount, self.decimal_mark), failing(locate, task))
         task.increments += [(FOUND + path, 1) for path in found]
@@ -120,7 +121,7 @@ class FieldTotals(TextReader):
         yield Chunk(totals.tally(), lambda _: origin)
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
-        totals, found = _Totals(self), set[str]()
+        totals = _Totals(self, found := set[str]())
         tallies = []
         if not isinstance(text.layout, Table):
             amount_of = partial(_json_amount, self.decimal_mark)
@@ -164,6 +165,11 @@ class FieldTotals(TextReader):
         return bulk.tallies() if bulk else []
 
 
+def currency_path(path: str, sign: str) -> str:
+    """What stands among the fields that were found, if this one holds amounts in this currency."""
+    return f"{path}\0{sign}"
+
+
 def _json_amount(decimal_mark: str | None, path: str, value: object) -> int:
     return amount(value, lambda: decimal_mark or ("" if "," in str(value) else "."))
 
@@ -171,15 +177,18 @@ def _json_amount(decimal_mark: str | None, path: str, value: object) -> int:
 @functools.lru_cache(64)
 def _mark_in(reader: FieldTotals, path: str, document: Unread, separator: str) -> str:
     """The decimal mark of a summed column, from as much of the document as it takes."""
+    first_rows: list[str] = []
 
     def slices() -> Iterator[list[str]]:
         with suppress(InputError):  # whoever reads that far will name the fault
             for text in pieces.texts(document, reader, lambda _: None, lambda: _SLICE):
                 if isinstance(table := text.layout, Table) and text.data and table.header:
                     columns, _ = table.columns(text.data, lambda *_: None)
+                    if not first_rows:
+                        first_rows.extend(cell for cells in columns for cell in cells[:200])
                     yield columns[table.place_of(path) or 0]
 
-    return column_mark(slices(), separator)
+    return column_mark(slices(), separator, first_rows)
 
 
 def _rereadable(document: Unread, how: Dividing) -> Unread:
@@ -198,7 +207,8 @@ def _rereadable(document: Unread, how: Dividing) -> Unread:
 class _Totals:
     """Counts or sums by key, for one piece of a document. Sums are in units of 1/UNIT."""
 
-    def __init__(self, grouping: FieldTotals) -> None:
+    def __init__(self, grouping: FieldTotals, found: set[str]) -> None:
+        self._found = found
         self._keys, self._sums = len(grouping.keys), grouping.summed
         self._count = [UNIT] * (grouping.width - len(grouping.summed))
         self._whole: Counter[Any] = Counter()
@@ -214,6 +224,8 @@ class _Totals:
         """Add records, given as the keys' columns and then any columns to be summed."""
         if self._add_quickly(columns):
             return
+        for path, cells in zip(self._sums, columns[self._keys :], strict=True):
+            self._found.update(currency_path(path, sign) for sign in currencies_in(cells))
         for index, values in enumerate(zip(*columns, strict=True)):
             try:
                 amounts = map(amount_of, self._sums, values[self._keys :])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -38,6 +38,28 @@ async def consume(execution: Execution, consumer: Consumer, outlet: Outlet, repo
     async with anyio.create_task_group() as group, aclosing(outlet.lists()) as lists:
         group.start_soon(execution.run)
         return await consumer(lists, report)
+
+
+def sparing(output: str, consumer: Consumer) -> Consumer:
+    """The same consumer, which fails before it replaces a file with nothing but failures."""
+
+    async def checked(lists: Lists, report: Report) -> AsyncGenerator[Sequence[Any]]:
+        is_empty = True
+        async for records in lists:
+            is_empty = is_empty and not records
+            yield records
+        if is_empty and report.failures:
+            first = report.failures[0]
+            message = (
+                f"{first}. No record is left ({report.failed:,} failed), so {output} is as it was"
+            )
+            raise JobError(message, first) from first.error
+
+    async def consume_checked(lists: Lists, report: Report) -> Any:
+        async with aclosing(checked(lists, report)) as some:
+            return await consumer(some, report)
+
+    return consume_checked
 
 
 async def result_of_part(plan: Finished, context: Context, records: object) -> Any:

@@ -14,13 +14,14 @@ from amr.common.aio import async_with, load, wait_out
 from amr.engine.loop.context import Context
 from amr.engine.loop.journal import Journals
 from amr.engine.loop.resources import Resources
-from amr.flow.evaluation import Consumer
+from amr.flow.evaluation import Consumer, sparing
 from amr.flow.job import Job
 from amr.flow.options import RunOptions, policy_from
 from amr.flow.plan import Finished, Plan
 from amr.flow.statistics import Statistics
 from amr.inputs.network import Network
 from amr.report import Report
+from amr.storage import atomic
 from amr.workers.executor import Executor
 from amr.workers.initializer import Initializer
 from amr.workers.pool import ProcessPool
@@ -44,7 +45,7 @@ class JobHost:
         self.supervisor: Supervisor | None = None
         """Set before opening, to use workers that someone else owns."""
         self.jobs: set[Job[Any]] = set()
-        self.on_start: Callable[[Report], object] = id
+        self.on_start: Callable[[Report], object] = lambda _: None
         self._resources: Resources | None = None
 
     async def open(self) -> None:
@@ -149,8 +150,11 @@ class JobHost:
         """Run a job whose records are taken as they come.
 
         If the consumer replaces the file `output`, the job never reads that file, and it fails if a
-        source of documents reads no input.
+        source of documents reads no input, or if failures leave no record.
         """
+        if output:
+            await atomic.check_writable(output)  # before any call is paid for
+            consumer = sparing(output, consumer)
         async with self.start(plan, options, consumer, output=output) as job:
             await job
             return job.report

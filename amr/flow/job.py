@@ -228,6 +228,9 @@ class Job(Generic[R_co]):
     def _log_if_unobserved(self) -> None:
         if self._error and not (self._error_seen or self._waiters):
             log.error("a submitted job failed: %s", describe(self._error), exc_info=self._error)
+        is_cancelled = not (self.report.finished or self._error or self._waiters)
+        if is_cancelled and (left := sum(name is not ... for name in self.report.pending)):
+            log.warning("a submitted job was cancelled with %d inputs unfinished", left)
 
 
 def _as_job_error(error: BaseException) -> BaseException:

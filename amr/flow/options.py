@@ -10,6 +10,7 @@ from amr.common import checks
 from amr.common.retry import RetryPolicy
 from amr.engine.loop.context import Policy
 from amr.flow import functions
+from amr.flow.step_options import StepOptions
 from amr.report import Failure
 
 
@@ -92,6 +93,8 @@ def policy_from(options: RunOptions, output: str | None = None) -> Policy:
     for name in options.keys() - RunOptions.__annotations__.keys():
         if name in RuntimeOptions.__annotations__:
             raise TypeError(f"{name} spans a runtime's jobs, so pass it to amr.Runtime()")
+        if name in StepOptions.__annotations__:
+            raise TypeError(f"{name} belongs to one step, as in .map(f, {name}=...)")
         raise TypeError(f"{name!r} is not an option; they are {', '.join(Options.__annotations__)}")
     default = Policy()
     timeout, deadline = options.get("timeout"), options.get("deadline")
@@ -101,6 +104,8 @@ def policy_from(options: RunOptions, output: str | None = None) -> Policy:
     checks.flag("progress", options.get("progress", False))
     if checks.flag("prune", options.get("prune", False)) and not options.get("checkpoint"):
         raise ValueError("prune needs a checkpoint")
+    if not isinstance(folder := options.get("checkpoint") or "", str | os.PathLike):
+        raise TypeError(f"checkpoint must be a folder's path, not {folder!r}")
     most = options.get("max_failures")
     if on_failure is not None:
         functions.check_callable("on_failure", on_failure)

@@ -137,3 +137,13 @@ def plan_of(flow: Planned[object]) -> Plan:
 def _last_words(branch: Branch) -> Words | None:
     last = branch.steps[-1] if branch.steps else None
     return last if type(last) is Words else None
+
+
+def records_plan(flow: Planned[object], verb: str) -> Plan:
+    """The plan of a flow that still has records, which one ended by `reduce` has not."""
+    plan = plan_of(flow)
+    if not isinstance(flow, PlannedRecords):
+        raise TypeError(
+            f"{verb} takes a flow of records, but this one has ended in a value; run it"
+        )
+    return plan

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast
 
 from amr.common import checks
 from amr.common.aio import async_with, run_on_new_loop
@@ -17,7 +17,7 @@ from amr.flow.functions import check_plain
 from amr.flow.host import JobHost
 from amr.flow.job import Job, Rows
 from amr.flow.options import Options, RunOptions, separate
-from amr.flow.plan import Planned, PlannedRecords, plan_of
+from amr.flow.plan import Planned, PlannedRecords, plan_of, records_plan
 from amr.flow.statistics import Statistics
 from amr.flow.writing import writer_for
 from amr.inputs.network import Network
@@ -74,6 +74,13 @@ class Runtime:
         self._host = JobHost(
             workers, memory, network, cluster, initializer and Initializer(initializer)
         )
+
+    if not TYPE_CHECKING:
+
+        def __enter__(self, *_):
+            raise TypeError("write `async with amr.Runtime()`; in synchronous code, use amr.run")
+
+        __exit__ = __enter__
 
     async def __aenter__(self) -> Self:
         await self._host.open()
@@ -137,7 +144,9 @@ class Runtime:
         [1, 2]
         """
         rows = Rows[T]()
-        async with self._host.start(plan_of(flow), options, rows._offer, WINDOW) as job:
+        async with self._host.start(
+            records_plan(flow, "stream"), options, rows._offer, WINDOW
+        ) as job:
             rows._follow(job)
             yield rows
 
@@ -154,7 +163,9 @@ class Runtime:
         2
         """
         output = os.fspath(path)
-        return await self._host.run_into(writer_for(output), plan_of(flow), options, output)
+        return await self._host.run_into(
+            writer_for(output), records_plan(flow, "write"), options, output
+        )
 
 
 def host_of(runtime: Runtime) -> JobHost:

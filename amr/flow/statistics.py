@@ -13,7 +13,7 @@ class Statistics:
     """
 
     jobs: int
-    """Those that are running."""
+    """The jobs that are running."""
     calls_in_flight: int
     """Of all their steps."""
     workers: int

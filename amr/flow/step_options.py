@@ -42,8 +42,8 @@ def checked(options: StepOptions, name: str, is_coroutine: bool) -> CallOptions:
     for key in given.keys() & ("concurrency", "rate") if not is_coroutine else ():
         raise TypeError(
             f"{key} is for coroutines, and {name} is a plain `def`, which runs in a worker. "
-            "If it waits on a service, write "
-            "`async def step(x): return await asyncio.to_thread(f, x)`"
+            "If it waits on a service, write `async def step(x): return await f(x)`, or for a "
+            "blocking client, `await asyncio.to_thread(f, x)`"
         )
     if not callable(given.get("retry_if", bool)) or isinstance(given.get("retry_if"), type):
         raise TypeError(

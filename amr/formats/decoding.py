@@ -23,6 +23,7 @@ HEAD = 8 * KIB
 _SAMPLE = 64 * KIB
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
+_WORKBOOK = re.compile(rb"(?s)\xd0\xcf\x11\xe0|PK\x03\x04.*(?:xl/|opendocument\.spreadsheet)")
 _BINARY_TYPE = re.compile(r"(?i)(?:image(?!/svg)|audio|video|font)/|application/(?:pdf|zip)\b")
 _XML_DECLARATION = re.compile(rb"<\?xml\s[^>]{0,200}>")
 _REFUSED = "replacement"  # the Encoding Standard's name for charsets that must not be read
@@ -79,6 +80,7 @@ def refuse_binary(head: bytes, content_type: str, codec: str | None, html: bool 
     if nul or controls > 4 + len(head) // 20 or head.startswith(b"%PDF-"):
         utf16 = head.count(0) > len(head) // 4 and b"\0\0" not in head
         hint = " (if it is UTF-16 with no byte order mark, set the encoding)" if utf16 else ""
+        hint = " (a spreadsheet? save it as CSV)" if _WORKBOOK.match(head) else hint
         raise BinaryInputError(f"binary data, not text{hint}")
     if _BINARY_TYPE.match(content_type):
         raise BinaryInputError(f"binary data, not text ({content_type})")

@@ -15,7 +15,7 @@ import msgspec
 from amr.errors import InputError
 
 OnError = Callable[[int, InputError], None]
-"""It is given the index of the line."""
+"""Takes a failure, with the index of its line."""
 
 _UNREADABLE = (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError)
 _LONE_CR = re.compile(rb"\r(?!\n)")
@@ -44,7 +44,7 @@ class _ModelDecoder:
 
 
 def decoder_for(kind: Any) -> msgspec.json.Decoder[Any]:
-    """It raises `TypeError` if JSON cannot be decoded to this type."""
+    """A decoder for this type, or `TypeError` if JSON cannot be decoded to it."""
     return _ModelDecoder(kind) if _is_pydantics(kind) else msgspec.json.Decoder(kind)  # type: ignore[return-value]
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Generator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from types import SimpleNamespace
@@ -194,7 +194,9 @@ def _in_a_cell(value: object) -> Any:
 
 def _as_text(value: object) -> str:
     kind = type(value)
-    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+    if kind.__str__ is object.__str__ and (
+        kind.__repr__ is object.__repr__ or isinstance(value, Awaitable | Generator)
+    ):
         raise UsageError(
             f"a {kind.__name__} has no text to write; map each record to a dict, tuple or string"
         )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import contextmanager, suppress
+from datetime import date, datetime, time
 from enum import Enum
 from importlib.util import find_spec
 from typing import Any, BinaryIO
@@ -15,6 +16,7 @@ from amr.errors import InputError, UsageError, missing_extra
 from amr.formats.output import fields_of
 
 MAGIC = b"PAR1"
+_CONVERTED = re.compile(r"(?:^|: )(?:date|time|binary)")  # also inside lists and structs
 _ROWS_AT_ONCE = 4096
 _GROUP_BYTES, _GROUP_ROWS = 32 << 20, 128 * 1024
 
@@ -44,15 +46,24 @@ def columns_of(
 ) -> Iterator[tuple[int, list[list[Any]]]]:
     """A row group's values, a few rows at a time: how many rows, and a list for each name."""
     for batch in reader.iter_batches(_ROWS_AT_ONCE, [group], list(names), use_threads=False):
-        yield batch.num_rows, [_values(batch.column(name)) for name in names]
+        yield batch.num_rows, [_values(batch.column(name), name) for name in names]
 
 
-def _values(column: Any) -> list[Any]:
+def _values(column: Any, name: str) -> list[Any]:
     import pyarrow
 
-    if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":  # too fine for Python
-        column = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
-    return list(column.to_pylist())
+    if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
+        with suppress(pyarrow.ArrowInvalid):  # or else pyarrow gives pandas' finer datetimes
+            column = column.cast(pyarrow.timestamp("us", column.type.tz))
+    try:
+        return list(column.to_pylist())
+    except ValueError as error:
+        if not str(error).startswith("Nanosecond"):
+            raise
+        raise InputError(
+            f"column {name!r} has nanoseconds, which Python's times cannot hold; install pandas, "
+            "whose times can, or leave the column out with `columns`"
+        ) from None
 
 
 class Writer:
@@ -115,8 +126,11 @@ def _refuse_changed_values(table: Any, rows: Sequence[Any], earlier: Any) -> Non
     for field in table.schema:
         kind = str(field.type)
         before = str(earlier.field(field.name).type) if field.name in earlier.names else kind
-        if {kind, before} == {"string", "binary"} or (
-            kind.startswith(("date", "time", "binary"))
+        if (
+            kind != before
+            and kind.replace("binary", "string") == before.replace("binary", "string")
+        ) or (
+            _CONVERTED.search(kind)
             and not all(
                 map(_is_kept, (row.get(field.name) for row in rows), table[field.name].to_pylist())
             )
@@ -128,9 +142,14 @@ def _refuse_changed_values(table: Any, rows: Sequence[Any], earlier: Any) -> Non
 
 
 def _is_kept(value: Any, stored: Any) -> bool:
+    value = _as_plain_data(value)
+    if isinstance(value, dict):
+        return all(_is_kept(inner, stored.get(name)) for name, inner in value.items())
+    if isinstance(value, list):
+        return all(map(_is_kept, value, stored))
     if isinstance(value, datetime) and isinstance(stored, datetime):
         return (value.tzinfo is None) == (stored.tzinfo is None)
-    return bool(_as_plain_data(value) == stored)
+    return not isinstance(stored, bytes | date | time) or bool(value == stored)
 
 
 def _conformed(table: Any, schema: Any) -> Any:

@@ -14,11 +14,18 @@ from itertools import islice, takewhile
 from amr.common.checks import KIB
 from amr.errors import InputError, LineError
 from amr.formats.framing import Layout, count_lines
-from amr.formats.table_header import TableOptions, find_header, has_numbers, refuse_other_header
+from amr.formats.table_header import (
+    SEPARATOR_HINT,
+    TableOptions,
+    find_header,
+    has_numbers,
+    refuse_data_as_header,
+    refuse_other_header,
+)
 from amr.formats.table_rows import Row, end_of_whole_rows, regular_columns, rows_in
 
 OnError = Callable[[int, InputError], None]
-"""It is given the index of the line."""
+"""Takes a failure, with the index of its line."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Table(Layout):
     """Whether its first rows do, which tells them from a second header."""
     header_is_given: bool = False
     preamble: int = 0
+    has_header: bool = True
 
     has_fields = True
 
@@ -43,9 +51,15 @@ class Table(Layout):
         separator, rows = find_header(text, likely, options)
         if not rows:
             return cls(separator, ())
+        if options.header_row == 0:
+            width, most = max(row.width for row in rows), max(len(row.cells) for row in rows)
+            start = len(hint[0]) if (hint := SEPARATOR_HINT.match(text)) else 0
+            names = tuple(map(str, range(1, width + 1)))
+            return cls(separator, names, most, has_header=False, preamble=start)
         table = cls._under(rows[0], rows[1:], separator)
         if not options.header_row:
             refuse_other_header(rows[0], list(takewhile(table._is_data, rows[1:])))
+            refuse_data_as_header(rows[0], rows[1:])
         preamble = len(text[: rows[0].end].encode(errors="surrogateescape"))
         return replace(table, header_is_given=bool(options.header_row), preamble=preamble)
 
@@ -59,9 +73,11 @@ class Table(Layout):
         return cls(separator, names, max([len(header.cells), *usual]), numbers)
 
     def place_of(self, name: str) -> int | None:
-        """The index of the column with this name, in any letter case."""
+        """The index of the column with this name, in any letter case and spacing."""
         alike = [n for n, title in enumerate(self.header) if title == name]
-        alike = alike or [n for n, t in enumerate(self.header) if t.casefold() == name.casefold()]
+        alike = alike or [
+            n for n, t in enumerate(self.header) if t.casefold().split() == name.casefold().split()
+        ]
         if len(alike) > 1:
             named = f"named {name!r}" if name else "with no name"
             raise InputError(
@@ -76,7 +92,7 @@ class Table(Layout):
     def sections(self, data: bytes, line: int) -> Iterator[tuple[Layout, int, int]]:
         """Divide the data at further headers, as files that were joined with `cat` have."""
         table, start, lowered = self, 0, data.lower()
-        while found := table._next_header(data, lowered, start):
+        while self.has_header and (found := table._next_header(data, lowered, start)):
             row, at = found
             yield table, start, at
             start = at + row.end

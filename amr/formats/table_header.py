@@ -16,6 +16,7 @@ from amr.errors import LineError
 from amr.formats.table_rows import Row, rows_in
 
 SEPARATORS = ",\t;|"
+SEPARATOR_HINT = re.compile(r'(?i)"?sep=([ -~\t])"?[,;\t]*[\r\n]')  # Excel's own first line
 _SAMPLE_ROWS = 50
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 _YEAR = re.compile(r"\s*(?:19|20)\d\d\s*")
@@ -27,6 +28,7 @@ class TableOptions:
 
     separator: str | None = None
     header_row: int | None = None
+    """The header's line, from 1; or 0 if there is none."""
 
     @classmethod
     def of(cls, separator: str | None, header_row: int | None) -> TableOptions:
@@ -38,13 +40,13 @@ class TableOptions:
                 f"separator must be one ASCII mark such as ';', or 'tab', not {separator!r}"
             )
         if header_row is not None:
-            checks.whole_number("header_row", header_row, 1)
+            checks.whole_number("header_row", header_row, 0)
         return cls(separator, header_row)
 
 
 def find_header(text: str, likely: str, options: TableOptions) -> tuple[str, list[Row]]:
     """The separator, and the first rows that are not blank, from the header on."""
-    stated = re.match(r'(?i)"?sep=([ -~\t])"?[,;\t]*[\r\n]', text)  # Excel's own hint
+    stated = SEPARATOR_HINT.match(text)
     choices = options.separator or (stated[1] if stated else SEPARATORS)
     first_line = options.header_row - 1 if options.header_row else int(bool(stated))
     samples = {choice: _sample(text, choice, first_line) for choice in choices}
@@ -52,7 +54,7 @@ def find_header(text: str, likely: str, options: TableOptions) -> tuple[str, lis
     rows = samples[separator]
     if options.header_row and not (rows and rows[0].line == first_line):
         raise LineError(f"no header starts on line {options.header_row}", options.header_row)
-    if not rows:
+    if not rows or options.header_row == 0:
         return separator, rows
     place = 0 if options.header_row else _after_titles(rows)
     if len(choices) > 1 and _is_one_column(rows, place, separator, likely):
@@ -82,6 +84,25 @@ def refuse_other_header(header: Row, below: list[Row]) -> None:
                 )
         elif is_odd and not place and _has_number_column(row, rest):
             raise _ambiguous(header, row, "has a gap or a number among its names")
+
+
+def refuse_data_as_header(header: Row, below: list[Row]) -> None:
+    """Raise if the header has numbers, and in just the columns where the next row has."""
+    if (
+        header.width > 1
+        and below
+        and _number_columns(header) == _number_columns(below[0])
+        and not all(map(_YEAR.fullmatch, filter(_NUMBER.fullmatch, header.cells)))
+    ):
+        raise LineError(
+            f"line {header.line + 1} looks like data, and not a header. If there is none, pass "
+            "--header-row 0 (header_row=), and the columns are named 1, 2 and so on; "
+            f"otherwise, --header-row {header.line + 1}"
+        )
+
+
+def _number_columns(row: Row) -> list[int]:
+    return [place for place, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)]
 
 
 def has_numbers(row: Row) -> bool:

@@ -27,7 +27,7 @@ class Found(NamedTuple):
     """A term's matches, in order."""
 
     whole: Array
-    """Those with its words as they are."""
+    """The documents with its words as they are."""
     every: Array
     """With those inside other words too."""
 
@@ -103,8 +103,13 @@ class Finder:
         for some in filter(None, map(parts.parts_of, term.words)):
             names += some
             is_joined += False, *(not any(map(parts.is_cjk, pair)) for pair in pairwise(some))
-        are_prefixes = _only_last(term.is_prefix, names)
+        # In `wal_*` the last part is whole, and another follows it.
+        goes_on = bool(term.is_prefix and names and not term.words[-1].endswith(names[-1]))
+        are_prefixes = _only_last(term.is_prefix and not goes_on, names)
         inside = list(map(self._matches, map(parts.key_of, names), are_prefixes))
+        if goes_on:
+            inside[-1] = inside[-1].compress(~inside[-1] & 1)
+            is_joined.append(True)
         is_plain = tuple(names) == term.words
         if is_plain and (len(names) == 1 or not any(map(len, inside))):
             return _positions(inside[0]) if names else NONE

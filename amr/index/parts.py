@@ -15,13 +15,16 @@ import numpy as np
 from amr.arrays.base import Array, spread
 from amr.text.words import Tokenizer
 
-CJK = "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+CJK = (
+    "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\u3400-\u9fff"
+    "\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+)
 SLOT_BITS = 6
 LAST_POSITION = (1 << 30) - 1
 """Of a word whose parts are indexed, so that slots fit where positions do."""
 _MOST_PARTS = 1 << SLOT_BITS - 1
-_PART = re.compile(f"[{CJK}]|__+|[^{CJK}._:]+")
-_HAS_PARTS = re.compile(f"[._:{CJK}]").search
+_PART = re.compile(f"[{CJK}]|__+|[^{CJK}._:']+")
+_HAS_PARTS = re.compile(f"[._:'{CJK}]").search
 
 is_cjk = re.compile(f"[{CJK}]").match
 
@@ -31,7 +34,7 @@ def are_indexed(tokenizer: Tokenizer) -> bool:
 
 
 def parts_of(word: str) -> list[str]:
-    """The names between dots, colons and underscores, each `__`, and each CJK character."""
+    """The names between dots, colons, apostrophes and underscores; each `__` and CJK character."""
     return _PART.findall(word)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from amr.errors import InputError
 
-_TERM = re.compile(r'(-?)(?:["“”„]([^"“”]*)["“”]?|([^\s"“”]+))')
+_TERM = re.compile(r'(-(?!-))?(?:["“”„]([^"“”]*)["“”]?|([^\s"“”]+))')
 _PREFIX = re.compile(r"[^*]*\w\*")
 _MOST_TERMS = 1000
 
@@ -38,15 +38,19 @@ def parse(text: str, term_for: Callable[[str, bool], Term]) -> Query:
         if bare == "AND" and not minus:
             continue
         if bare == "NOT":
-            raise InputError("NOT cannot be searched for: write -word to leave documents out")
+            raise InputError(
+                'NOT is no operator: write -word to leave documents out, or quote "NOT"'
+            )
+        if bare in ("|", "||"):
+            raise InputError(f"{bare} is no operator: write OR")
         if bare.startswith("("):
             raise InputError("parentheses do not group: OR joins just the two terms beside it")
         kind = "minus" if minus else "or" if bare == "OR" else "term"
         if (kind == "or" and previous != "term") or (kind == "minus" and previous == "or"):
             raise _misplaced_or()
         if kind != "or":
-            is_prefix = bool(_PREFIX.fullmatch(bare))
-            term = term_for(bare[:-1] if is_prefix else quoted or bare, is_prefix)
+            is_prefix = bool(_PREFIX.fullmatch(words := quoted or bare))
+            term = term_for(words[:-1] if is_prefix else words, is_prefix)
             if (count := count + 1 + len(term.words)) > 2 * _MOST_TERMS:
                 raise InputError(f"a query may have at most {_MOST_TERMS:,} words")
             if kind == "minus":

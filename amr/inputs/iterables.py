@@ -32,7 +32,7 @@ class Inputs:
         if isinstance(values, str | bytes) or not isinstance(values, Iterable | AsyncIterable):
             raise TypeError(
                 f"amr.{source} takes an iterable or async iterable, not {type(values).__name__}"
-                "; for a single value, write [value]"
+                f"; {_advice_for(values)}"
             )
         refuse_table(values, f"the argument of amr.{source}")
         self.values = values
@@ -192,3 +192,11 @@ def as_location(name: object) -> str:
     if isinstance(name, os.PathLike):
         return os.fsdecode(name)
     raise UsageError(f"a location is a string or a path, not {brief(name)}")
+
+
+def _advice_for(value: object) -> str:
+    if callable(value):
+        return "if it yields the values, call it"
+    if hasattr(value, "get_nowait"):
+        return "for a queue, pass an async generator that gets from it, and ends at a last None"
+    return "for a single value, write [value]"

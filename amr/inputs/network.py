@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from amr.common.aio import load
 from amr.common.limits import FairSemaphore
 from amr.engine.loop.context import Context
+from amr.formats.links import canonical
 from amr.storage.http.rules import Request, origin_of
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class HostShares:
     async def holding(self, owner: Hashable, urls: Iterable[str]) -> AsyncIterator[None]:
         held = []
         try:
-            origins = set(filter(None, map(origin_of, urls)))
+            origins = set(filter(None, (origin_of(canonical(url)) for url in urls)))
             for origin in sorted(origins):  # always in one order, against deadlock
                 await self._gates.setdefault(origin, FairSemaphore(self._tasks)).acquire(owner)
                 held.append(origin)

@@ -145,7 +145,7 @@ class Urls(Part):
 
     urls: list[str]
     versions: list[object] | None
-    """Those in the checkpoint, if there is one."""
+    """The versions in the checkpoint, if there is one."""
     orders: _Orders
 
     def split(self, weight: int, grain: int) -> tuple[Part, Part] | None:

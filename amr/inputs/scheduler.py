@@ -34,7 +34,7 @@ class Fetch(Generic[T]):
     attempt: Callable[[Fetch[T]], Awaitable[T]]
     """Takes the fetch, so that a long queue can share one function."""
     attempts: Attempts | None = None
-    """Those that have failed, if any has."""
+    """The attempts that have failed, if any has."""
 
     @property
     def refusals(self) -> int:

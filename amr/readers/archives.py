@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from amr.common.checks import too_large
 from amr.engine.task.chunks import Chunk, Origin
@@ -70,12 +70,10 @@ def members(piece: object, origin: Origin, task: Task) -> Iterator[tuple[Unread,
 
 
 def _member(found: warc.Archived, reading: Reading) -> Unread:
-    blocks: Iterable[bytes] = [found.body]
-    for kind in compression.kinds_of_coding(found.coding)[:4]:
-        blocks = compression.decompress(blocks, kind, ignore_trailer=True)
+    codings = compression.kinds_of_coding(found.coding)
     body, size = [], 0
     try:
-        for block in compression.unpacked(blocks):
+        for block in compression.decoded([found.body], codings):
             body.append(block)
             if (size := size + len(block)) > max(reading.max_bytes, len(found.body)):
                 raise too_large(reading.max_bytes)

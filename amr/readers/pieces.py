@@ -168,7 +168,7 @@ def divide(
     elif size is None and is_all:
         yield whole(number, document)
     else:
-        yield from _stream_parts(texts(document, reader, on_guess, size or MIB.__int__), spans)
+        yield from _stream_parts(texts(document, reader, on_guess, size or (lambda: MIB)), spans)
 
 
 def _as_range(document: Unread, reader: Framer) -> Range | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -77,6 +78,8 @@ class Csv(TextReader):
     def layout(self, head: bytes, document: Unread) -> Layout:
         if not document.location and head.strip() and b"\n" not in head and b"\r" not in head:
             raise InputError("csv() takes whole tables, not lines or names: use files(...).csv()")
+        if self.options == TableOptions() and re.match(rb'\s*(?:\[\s*)?\{\s*"[^"]*"\s*:', head):
+            raise InputError("this is JSON, not a table; for JSON Lines, use .jsonl()")
         return detect_table(head, document, self.options)
 
     def checked(self, layout: Layout) -> Layout:

@@ -47,6 +47,16 @@ async def replacing(location: str) -> AsyncIterator[str]:
         cleanup.close()
 
 
+async def check_writable(location: str) -> None:
+    """Raise now what `replacing` would."""
+
+    def try_a_draft() -> None:
+        with ExitStack() as cleanup:
+            _begin(location, cleanup)
+
+    await anyio.to_thread.run_sync(try_a_draft)
+
+
 def _begin(location: str, cleanup: ExitStack) -> tuple[str, str]:
     """The target and its draft."""
     if location.startswith("s3://"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from itertools import chain
 from typing import Any
@@ -137,3 +137,10 @@ def _brotli(blocks: Iterable[bytes]) -> Iterator[bytes]:
             block = b""
     if not unpacker.is_finished():
         raise EOFError("it ends too soon")
+
+
+def decoded(blocks: Iterable[bytes], codings: Sequence[str]) -> Iterator[bytes]:
+    """A response's body without its Content-Encoding, and without a file's own compression."""
+    for kind in codings[:4]:
+        blocks = decompress(blocks, kind, ignore_trailer=True)
+    return unpacked(blocks)

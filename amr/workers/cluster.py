@@ -89,7 +89,8 @@ class Cluster(Executor):
         futures, submit = self._futures(job), partial(self._submit, job)
         version = function.number, len(job.module_states)
         if version not in futures.functions:  # a task, so that it can be recomputed too
-            futures.functions[version] = submit(bytes, pickle.dumps((job.module_states, pickled)))
+            code = job.module_states, job.surroundings.decimal_context, pickled
+            futures.functions[version] = submit(bytes, pickle.dumps(code))
         tickets, inputs = _claims(remotes)
         result = submit(call, futures.functions[version], data, tickets, *inputs)
         reply, sizes = await self._wait(submit(summary, result))

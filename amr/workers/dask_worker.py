@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import io
 import pickle
 from typing import Any
@@ -64,11 +65,14 @@ def restore(data: bytes, find: object) -> Any:
 
 def call(function: bytes, data: bytes, tickets: bytes, *inputs: Result) -> Result:
     try:
-        states, pickled = pickle.loads(function)
+        states, decimal_context, pickled = pickle.loads(function)
         for state in states:
             synchronise(pickle.loads(state))
         argument = restore(data, collect(tickets, *inputs).kept.__getitem__)
-        with keeping_buffers():
+        with (
+            keeping_buffers(),
+            decimal.localcontext(decimal_context and pickle.loads(decimal_context)),
+        ):
             value = pickle.loads(pickled)(argument, [0, 0, 0])
         return Result(*SplittingPickler.split((value, None), Bulky))
     except BaseException as error:

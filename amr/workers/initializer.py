@@ -68,7 +68,7 @@ class _Initialised:
 
 
 def _globals_set_by(function: FunctionType) -> dict[str, Any]:
-    """Those that it assigns, and those that it may have filled, such as a dict of models."""
+    """The globals that it assigns, and those that it may have filled, such as a dict of models."""
     names, values = names_in(function.__code__), function.__globals__
     unchanging = (FunctionType, str, bytes, int, float, tuple, type(None))
     return {

@@ -134,3 +134,41 @@ def test_several_sums_and_a_count(tmp_path, data):
     result = cli("count", *options, tmp_path / "t")
     assert result.out.splitlines() == ["k,a,b,count", "y,9,0,1", "x,2.75,-3.5,2"]
     assert "cannot sum 'oops'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("cells", "total"),
+    [
+        (["$1,234.50", "($200.00)", "$ -", "-$4", "$(0.25)"], "1030.25"),
+        (["1.234,50 €", "200,00- €", "- 4 €"], "1030.5"),
+        (["CHF 1’000.00", "CHF 5"], "1005"),
+        (["₹1,23,456.00", "1,000"], "124456"),
+    ],
+)
+def test_amounts_as_spreadsheets_format_them(cells, total):
+    done = count("k,n\n" + "".join(f'a,"{cell}"\n' for cell in cells), "--key", "k", "--sum", "n")
+    assert (done.out, done.err) == (f"a\t{total}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("k,n\na,$5\nb,€5\n", "mixes $ and €"),
+        ("k,n\na,2 MIO\n", "not a number"),
+        ('k,n,price\na,1.200,"2,50"\n', "--decimal-mark"),
+        ("tea,-30.00\ncake,2\n", "--header-row 0"),
+        ("Summary,,Amount\nCredits,x,5\n", "pass --header-row"),
+        (b"PK\x03\x04\x14\0\0\0xl/workbook.xml", "save it as CSV"),
+    ],
+)
+def test_what_cannot_be_summed_is_explained_and_replaces_nothing(tmp_path, data, message):
+    (out := tmp_path / "out.csv").write_text("old")
+    done = count(data, "--key", "k", "--sum", "n", "-o", out)
+    assert (done.returncode, message in done.err, out.read_text()) == (1, True, "old")
+
+
+def test_a_table_with_no_header_a_wrapped_name_and_a_total_row():
+    done = count("a,1\n1,2\na,4\n", "--header-row", 0, "--key", 1, "--sum", 2)
+    assert done.out == "a\t5\n1\t2\n"
+    done = count('k,"Net\r\nsum"\na,1\nb,2\nTotal,3\n', "--key", "k", "--sum", "net sum")
+    assert (done.out, "may have a Total row" in done.err) == ("Total\t3\nb\t2\na\t1\n", True)

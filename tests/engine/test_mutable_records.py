@@ -36,12 +36,19 @@ class Struct(msgspec.Struct):
     cells: list
 
 
+class Ordinary:
+    def __init__(self, cells):
+        self.cells = cells
+
+    async def save(self): ...
+
+
 def run(flow, where, **options):
     return flow.run(**options, **({"workers": 0} if where == "thread" else {}))
 
 
 @pytest.mark.parametrize("where", WHERE)
-@pytest.mark.parametrize("kind", [Slotted, Model, Struct, SimpleNamespace])
+@pytest.mark.parametrize("kind", [Slotted, Model, Struct, SimpleNamespace, Ordinary])
 async def test_a_retry_sees_its_argument_as_the_first_attempt_did(where, kind):
     def total(row):
         cells, row.cells, result = row.cells, [], 0
@@ -267,6 +274,7 @@ async def test_reuse_that_cannot_be_undone_is_refused():
         amr.items(objects()),
         amr.items(objects()).map(as_step(id, True)),
         amr.items({"row": row} for row in objects()).map(len),
+        amr.items((0, row) for row in objects()).map(as_step(len, True)),
         amr.items(table_that_changes_late()).map(len),
         amr.items([0]).flat_map(lambda _: table_that_changes_late()),
         amr.items(after_a_wait()).map(as_step(len, True)),
@@ -312,3 +320,30 @@ async def test_a_step_in_this_process_leaves_the_callers_input_alone():
     flow = amr.items(pairs).reduce_by_key(operator.iadd)
     assert await flow.run(workers=0) == await flow.run(workers=0) == await flow
     assert pairs == [(n % 7, [n]) for n in range(70)]
+
+
+async def test_a_client_in_a_record_is_not_rolled_back():
+    class Service:
+        calls = 0
+
+        async def ask(self):
+            self.calls += 1
+            return 1 / (self.calls - 1)
+
+    async def step(row):
+        return await row["service"].ask()
+
+    assert await amr.items([{"service": Service()}]).map(step) == [1]
+
+
+@pytest.mark.parametrize("make", [list, np.zeros(999).copy])
+async def test_a_map_that_refills_one_object(make):
+    buffer = make()
+
+    def refill(n):
+        buffer[:1] = [n]
+        return n, buffer
+
+    assert await amr.items(range(300)).map(refill).map(lambda p: p[1][0]) == list(range(300))
+    with pytest.raises(amr.JobError, match="Return a new one"):
+        await amr.items(range(3)).map(as_step(refill, True))

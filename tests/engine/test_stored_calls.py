@@ -11,6 +11,7 @@ import subprocess
 from collections import namedtuple
 from contextlib import closing
 from decimal import Decimal
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -291,6 +292,14 @@ async def test_new_rows_never_share_a_sample_with_rows_that_are_reused_whole(kep
         ("prompt = 'WORD {}'.format", "prompt(1)"),
         ("def prompt(): 'WORD'", "prompt.__doc__"),
         ("PASSWORD_RESET_PROMPT = 'WORD'", "PASSWORD_RESET_PROMPT"),
+        ("system = [{'content': 'WORD'}]; log = []", "log.append(1) or [*system]"),
+        ("params = {'heat': ord('WORD'[0])}", "dict(**params)"),
+        ("LOUD = 'WORD' == 'new'", "1 if LOUD else 2"),
+        ("import argparse; args = argparse.Namespace(heat=ord('WORD'[0]))", "args.heat"),
+        ("class C: pass\nc = C(); c.heat = ord('WORD'[0])", "c.heat"),
+        ("import attrs\n@attrs.frozen\nclass C: model: str\nc = C('WORD')", "c.model"),
+        ("from datetime import date; since = date(ord('WORD'[0]), 1, 1)", "since.year"),
+        ("def f(row, model='WORD'): row.model = model", "f and 1"),
     ],
 )
 async def test_a_change_is_noticed_wherever_the_prompt_is_kept(kept, setting, call):
@@ -302,3 +311,59 @@ async def test_a_change_is_noticed_wherever_the_prompt_is_kept(kept, setting, ca
     assert await flow("old").run(**kept) == await flow("old").run(**kept)
     with pytest.raises(amr.JobError, match="has changed"):
         await flow("new").run(**kept)
+
+
+async def test_moving_a_statement_out_of_an_if_is_a_change(kept):
+    for indent, expected in ("  ", [5, 4]), (" ", [10, 4]):
+        source = f"def f(n):\n if n < 2:\n  n += 1\n{indent}n *= 2\n return n"
+        exec(source, names := {"__name__": "__main__"})
+        assert await amr.items([5, 1]).map(names["f"]).run(**kept) == expected
+
+
+async def test_a_changed_sort_key_is_redone(kept):
+    for place, first in (0, "az"), (1, "ba"):
+        assert (await amr.items(["ba", "az"]).sort(itemgetter(place)).run(**kept))[0] == first
+
+
+async def test_what_only_decides_a_failure_is_no_change(kept):
+    down, paid, by_number = {2}, [], {}
+
+    async def ask(n):
+        if n in down:
+            raise amr.InputError("down")
+        paid.append(n)
+        by_number[n] = 1
+        return len(paid) and n
+
+    flow = amr.items([1, 2]).map(ask)
+    assert await flow.run(**kept, on_error="skip") == [1]
+    down.clear()
+    assert (await flow.run(**kept), paid) == ([1, 2], [1, 2])
+
+
+async def test_prune_spares_the_work_of_an_input_that_failed(tmp_path, kept, paid, ask):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    (link := tmp_path / "link").symlink_to(tmp_path / "b")
+    flow = amr.files([tmp_path / "a", link]).lines().map(ask)
+    await flow.run(**kept)
+    link.unlink()
+    assert (await flow.run(**kept, prune=True, on_error="skip")).report.failed == 1
+    link.symlink_to(tmp_path / "b")
+    await flow.run(**kept)
+    assert sorted(paid) == ["a", "b"]
+
+
+async def test_a_renamed_step_keeps_its_calls(kept):
+    paid = []
+
+    def flow(name, result="n"):
+        names = {"__name__": "__main__", "paid": paid}
+        exec(f"async def {name}(n): paid.append(n); return {result}", names)
+        return amr.items([1]).map(names[name])
+
+    assert (await flow("old").run(**kept), await flow("new").run(**kept), paid) == ([1], [1], [1])
+    with pytest.raises(amr.JobError, match="has changed"):
+        await flow("new", "-n").run(**kept)
+    await flow("other").run(**kept | {"version": "2"})
+    assert paid == [1, 1]

@@ -181,3 +181,31 @@ async def test_a_runtime_owns_submitted_jobs(caplog):
     assert ["unseen" in error for error in errors] == [True]
     with pytest.raises(amr.JobError, match="cancelled"):
         await endless
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_no_input_of_a_failed_batch_is_done(is_async):
+    flow = amr.items(range(10)).batch(5).map(as_step(lambda batch: 1 / batch[0], is_async))
+    report = (await flow.run(on_error="skip", retries=0)).report
+    assert (report.done, report.failed, report.failures[0].record) == (5, 1, [0, 1, 2, 3, 4])
+
+
+async def test_batches_take_no_more_from_a_queue_than_can_be_used(caplog):
+    taken, started = [], asyncio.Event()
+
+    async def events():
+        for n in range(10_000):
+            taken.append(n)
+            yield n
+
+    async def stuck(batch):
+        started.set()
+        await asyncio.Event().wait()
+
+    async with amr.Runtime() as runtime:
+        runtime.submit(amr.items(events()).batch(25).for_each(stuck, concurrency=1))
+        await started.wait()
+        for _ in range(2000):
+            await asyncio.sleep(0)
+    assert 25 <= len(taken) <= 50
+    assert f"cancelled with {len(taken)} inputs unfinished" in caplog.text

@@ -71,6 +71,7 @@ def test_count(tmp_path):
         [dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC)],
         [dt.time(5, tzinfo=dt.UTC)],
         ["a", b"b"],
+        [{"at": {"day": [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5, 6)]}}],
     ],
 )
 async def test_a_column_that_would_change_its_values_is_refused(tmp_path, values):
@@ -81,3 +82,9 @@ async def test_a_column_that_would_change_its_values_is_refused(tmp_path, values
 async def test_uuids_are_written_as_text(tmp_path):
     await amr.items([{"id": uuid.UUID(int=1)}]).write(tmp_path / "x.parquet")
     assert await amr.files(tmp_path / "x.parquet").parquet() == [{"id": str(uuid.UUID(int=1))}]
+
+
+async def test_nanoseconds_are_kept(tmp_path):
+    times = pyarrow.array([1, 2, 1000], pyarrow.timestamp("ns"))
+    parquet.write_table(pyarrow.table({"at": times}), tmp_path / "t.parquet")
+    assert len(await amr.files(tmp_path / "t.parquet").parquet().map(str).distinct()) == 3

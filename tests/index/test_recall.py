@@ -125,3 +125,24 @@ async def test_a_phrase_of_common_words_is_found_inside_rare_names(search):
         {"a": "the end " * 100 + "x the_end x at_the end x the end_of"}, '"the end"'
     )
     assert hits[0].positions == [*range(0, 200, 2), 201, 203, 206]
+
+
+async def test_apostrophes_korean_flags_and_stars(search):
+    texts = {
+        "a": "The planner’s estimate. l'utilisateur. 시스템에서",
+        "b": "wall walk wal pg_dump",
+        "c": "wal_level dead tuples pg_statistic",
+        "d": "max_wal_size pg_dump --data-only pg_stat_user",
+    }
+    expected = {
+        "planner": "a",
+        "utilisateur": "a",
+        "시스템": "a",
+        "wal_*": "cd",
+        "pg_stat_*": "d",
+        "pg_dump --data-only": "d",
+        '"dead tup*"': "c",
+    }
+    results = await search(texts, *expected)
+    assert ["".join(hit.document for hit in hits) for hits in results] == [*expected.values()]
+    assert marked(results[1][0]) == "The planner’s estimate. l'[utilisateur]. 시스템에서"

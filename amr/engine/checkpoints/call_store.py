@@ -64,13 +64,15 @@ class CallStore:
         self._used = array("q") if prunes else None
 
     def open(self) -> None:
-        """It blocks."""
+        """Open or create the database. It blocks."""
         os.close(scratch.private(self.path, os.O_CREAT))
         database = self._database = sqlite3.connect(self.path, check_same_thread=False)
         with self._explaining():
             database.executescript("PRAGMA trusted_schema = OFF; PRAGMA locking_mode = EXCLUSIVE")
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 database.executescript(_SCHEMA)
+            if self._one("PRAGMA application_id") != _APPLICATION_ID:
+                raise sqlite3.DatabaseError("not a checkpoint")
             if (version := self._one("PRAGMA user_version")) > FORMAT_VERSION:
                 raise JobError(f"{self.path} has format {version}, from a newer amr; upgrade amr")
             if self._one("SELECT count(*) FROM sqlite_master WHERE type IN ('trigger', 'view')"):
@@ -81,11 +83,17 @@ class CallStore:
             self._last = self._last_at_first = self._one("SELECT max(id) FROM calls") or 0
 
     def steps_named(self, name: bytes) -> list[StoredStep]:
-        """Newest first."""
+        """The stored steps of this name, newest first."""
         rows = self._all(
             "SELECT id, digests, has_calls FROM steps WHERE name = ? ORDER BY -id", [name]
         )
         return [StoredStep(number, json.loads(text), bool(has)) for number, text, has in rows]
+
+    def step_with(self, digests: dict[str, str]) -> StoredStep | None:
+        """The newest step of any name that has calls, and exactly these digests."""
+        query = "SELECT max(id) FROM steps WHERE has_calls AND digests = ?"
+        ((number,),) = self._all(query, [json.dumps(digests)])
+        return StoredStep(number, digests, True) if number else None
 
     def put_step(
         self, number: int | None, name: bytes, digests: dict[str, str], has_calls: bool
@@ -102,7 +110,7 @@ class CallStore:
             return bytes(self._one("SELECT code FROM recipes WHERE recipe = ?", recipe))
 
     def results(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """Those that are stored and intact."""
+        """The results that are stored and intact, by key."""
         rows = self._among("SELECT key, checksum, result, id FROM calls WHERE key IN ({})", keys)
         if self._used is not None:
             self._used.extend(row[3] for row in rows)
@@ -158,7 +166,7 @@ class CallStore:
         self._database.executescript("PRAGMA incremental_vacuum")
 
     def close(self) -> None:
-        """It blocks."""
+        """Write what is left, and close the database. It blocks."""
         if hasattr(self, "_database"):
             self._database.close()
 

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 from amr.engine.checkpoints import plain_data
-from amr.engine.checkpoints.call_store import CallStore, prefix
+from amr.engine.checkpoints.call_store import CallStore, StoredStep, prefix
 from amr.engine.checkpoints.claims import Claims
 from amr.engine.checkpoints.fingerprints import differences
 from amr.engine.checkpoints.instances import Classes
@@ -25,15 +25,15 @@ class StepLedger:
     """The `Ledger` of one step."""
 
     def __init__(
-        self, store: CallStore, step: Call, place: Place, classes: Classes, claims: Claims
+        self, store: CallStore, step: Call, slot: StepSlot, classes: Classes, claims: Claims
     ) -> None:
         self._store, self._step, self._classes = store, step, classes
         self.number, self._has_calls, self._mark_used = (
-            place.number,
-            place.has_calls,
-            place.mark_used,
+            slot.number,
+            slot.has_calls,
+            slot.mark_used,
         )
-        self._prefix, self._salt = prefix(place.number), bytes([place.twin % 256])
+        self._prefix, self._salt = prefix(slot.number), bytes([slot.twin % 256])
         self._arguments, self._results = (
             plain_data.Encoder(keys=True),
             plain_data.Encoder(keys=False),
@@ -76,7 +76,7 @@ class StepLedger:
         found = self._store.batches_with(list(filter(None, keys))) if self._has_calls else {}
         return [found.get(key or b"", []) for key in keys]
 
-    def look_up_batch(self, batch: StoredBatch, keys: list[Key]) -> Stored | None:
+    def look_up_batch(self, keys: list[Key]) -> Stored | None:
         return self.look_up([self._key_of_batch(keys)]).get(0)
 
     def store_batch(self, keys: list[Key], call: Stored) -> None:
@@ -107,62 +107,76 @@ class StepLedger:
             ) from None
 
 
-class Place(NamedTuple):
+class StepSlot(NamedTuple):
     """Where one step's calls are stored."""
 
     number: int
     twin: int
-    """How many earlier steps of the job have the same place."""
+    """How many earlier steps of the job have the same slot."""
     has_calls: bool
     mark_used: Callable[[], object] | None
 
 
-def find_places(
+def find_slots(
     store: CallStore,
     steps: dict[Call, dict[str, str]],
     version: str | None,
     on_change: OnChange,
     has_entries: bool,
-) -> dict[Call, Place]:
-    """A place for each step, by its name and digests. Nothing is written unless all have one.
+) -> dict[Call, StepSlot]:
+    """A slot for each step, by its name and digests. Nothing is written unless all have one.
 
     `has_entries` says whether the folder has inputs' output from before steps had digests.
     """
-    names = {
-        step: blake2b(ascii((version, step.name)).encode(), digest_size=16).digest()
-        for step in steps
-    }
-    rows = {name: store.steps_named(name) for name in names.values()}
-    same = {
-        step: next(
-            (row for row in rows[names[step]] if not differences(row.digests, digests)), None
-        )
+    names = {step: _digest(version, step.name) for step in steps}
+    steps = {
+        step: {**digests, "its version": _digest(version, step.verb).hex()}
         for step, digests in steps.items()
     }
-    taken = {row.id for row in same.values() if row}
-    for step in steps:
-        if same[step] or not isinstance(step, Await):
-            continue
-        others = [row for row in rows[names[step]] if row.has_calls and row.id not in taken]
-        if others and on_change == "raise":
-            raise _changed(step, differences(others[0].digests, steps[step]))
-        if others and on_change == "keep":
-            same[step] = others[0]
-            taken.add(others[0].id)
-    places: dict[Call, Place] = {}
+    named = {step: store.steps_named(name) for step, name in names.items()}
+    matches = _matches(store, steps, named, on_change)
+    slots: dict[Call, StepSlot] = {}
+    added: dict[tuple[bytes, str], int] = {}
     for step, digests in steps.items():
-        name, known = names[step], store.steps_named(names[step])
-        row = same[step] or next((row for row in known if row.digests == digests), None)
-        has_calls = row.has_calls if row else has_entries and not known
-        number = (
-            row.id
-            if row and row.digests == digests
-            else store.put_step(row and row.id, name, digests, has_calls)
-        )
-        twin = sum(place.number == number for place in places.values())
+        name, row = names[step], matches[step]
+        has_calls = row.has_calls if row else has_entries and not named[step]
+        if row and row.digests == digests and row in named[step]:
+            number = row.id
+        elif not (number := added.get(key := (name, str(digests)), 0)):
+            number = added[key] = store.put_step(row and row.id, name, digests, has_calls)
+        twin = sum(slot.number == number for slot in slots.values())
         mark_used = None if has_calls else partial(store.put_step, number, name, digests, True)
-        places[step] = Place(number, twin, has_calls, mark_used)
-    return places
+        slots[step] = StepSlot(number, twin, has_calls, mark_used)
+    return slots
+
+
+def _matches(
+    store: CallStore,
+    steps: dict[Call, dict[str, str]],
+    named: dict[Call, list[StoredStep]],
+    on_change: OnChange,
+) -> dict[Call, StoredStep | None]:
+    """The stored step whose calls each step may use: its own, or its own under another name."""
+    matches = {
+        step: next((row for row in named[step] if not differences(row.digests, digests)), None)
+        for step, digests in steps.items()
+    }
+    taken = {row.id for row in matches.values() if row}
+    for step, digests in steps.items():
+        if matches[step] or not isinstance(step, Await):
+            continue
+        changed = [row for row in named[step] if row.has_calls and row.id not in taken]
+        if changed and on_change == "raise":
+            raise _changed(step, differences(changed[0].digests, digests))
+        row = changed[0] if changed and on_change == "keep" else store.step_with(digests)
+        if row and row.id not in taken:
+            matches[step] = row
+            taken.add(row.id)
+    return matches
+
+
+def _digest(*values: object) -> bytes:
+    return blake2b(ascii(values).encode(), digest_size=16).digest()
 
 
 def _changed(step: Call, what: list[str]) -> JobError:

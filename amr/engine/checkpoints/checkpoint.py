@@ -11,7 +11,7 @@ from hashlib import blake2b
 import anyio
 
 from amr.engine.checkpoints.call_store import CallStore
-from amr.engine.checkpoints.calls import OnChange, StepLedger, find_places
+from amr.engine.checkpoints.calls import OnChange, StepLedger, find_slots
 from amr.engine.checkpoints.fingerprints import fingerprints
 from amr.engine.checkpoints.instances import Classes
 from amr.engine.checkpoints.journal import Entries, StoringJournal
@@ -28,7 +28,7 @@ from amr.report import describe
 _PLANS_2 = "plans-2"
 
 _enclosing: ContextVar[tuple[Checkpoint, ...]] = ContextVar("amr_checkpoints", default=())
-"""Those of the jobs that this code runs in, or reads the stream of."""
+"""The checkpoints of the jobs that this code runs in, or reads the stream of."""
 
 
 def keeps_first_plans(folder: str) -> bool:
@@ -114,7 +114,11 @@ class Checkpoint(Journals):
                 await in_thread(entries.load, store)
                 async with self._calls(context, is_old and bool(entries.stored)) as prune_calls:
                     yield
-                    if self._prune and report.done and not (report.pending or context.was_cut):
+                    if (
+                        self._prune
+                        and report.done
+                        and not (report.pending or context.was_cut or report.failed)
+                    ):
                         entries.drop_unseen()
                         await prune_calls()
                 await in_thread(store.change, entries.superseded, [])
@@ -178,10 +182,10 @@ class Checkpoint(Journals):
         self, store: CallStore, context: Context, has_old_entries: bool
     ) -> dict[Call, StepLedger]:
         digests = {step: self._digests[id(step)] for step in self._stored_steps}
-        places = find_places(store, digests, self._version, self._on_change, has_old_entries)
+        slots = find_slots(store, digests, self._version, self._on_change, has_old_entries)
         ledgers = {
-            step: StepLedger(store, step, places[step], self._entries.classes, self._entries.claims)
-            for step in places
+            step: StepLedger(store, step, slots[step], self._entries.classes, self._entries.claims)
+            for step in slots
         }
         for step, ledger in ledgers.items():
             context.running_step(step).ledger = ledger

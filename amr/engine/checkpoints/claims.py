@@ -12,7 +12,7 @@ _PLAIN_KEY = 20  # bytes; any more count the equal arguments before it
 
 
 class Claims:
-    """Those of one run."""
+    """Gives each of a run's equal arguments a stored call of its own."""
 
     def __init__(self) -> None:
         self._taken: set[int] = set()

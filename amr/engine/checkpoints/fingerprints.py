@@ -1,29 +1,34 @@
 """What a step's results depend on, beside its argument, as digests that can be compared later.
 
 That is its code and the code of the user's own functions that it calls, its bound arguments, and
-the strings and numbers that it reads but never assigns. A flag, a client, a list or a dict that it
-merely reads is taken for the state of the world.
+the plain data that it reads but never assigns or fills. A client is taken for the state of the
+world. So is a flag, or a collection that only decides whether to raise, unless its name is in
+capitals.
 """
 
 from __future__ import annotations
 
-import dis
 import functools
 import hashlib
 import inspect
 import re
 import sys
 import typing
+from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from decimal import Decimal
+from datetime import date, time, timedelta
 from enum import Enum
+from numbers import Number
 from pathlib import PurePath
 from string import Template
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
+from uuid import UUID
 
+from amr.common.mutable_types import kind_among_clients
 from amr.common.own_code import is_own_class, is_own_function
+from amr.engine.checkpoints import bytecode
 from amr.engine.checkpoints.instances import fields_of
 from amr.workers.user_modules import is_own, names_in
 
@@ -31,8 +36,6 @@ PYTHON = "the version of Python"
 _SECRET = re.compile(
     r"(?i)(?:api|access|auth|bearer)_?(?:key|token)|^token$|(?:secret|password|passwd)$"
 )
-_FILLS = frozenset({"append", "extend", "add", "update", "setdefault", "pop", "remove", "clear"})
-_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _DEEPEST = 20
 
 
@@ -42,7 +45,7 @@ class Fingerprint(NamedTuple):
     digests: dict[str, str]
     """By a phrase that names the thing for a person, such as "its argument model"."""
     classes: list[type]
-    """Those that it mentions."""
+    """The classes that it mentions."""
 
 
 def fingerprints(functions: list[object]) -> list[Fingerprint]:
@@ -66,9 +69,10 @@ class _Survey:
     def __init__(self, function: object) -> None:
         self.assigned: set[str] = set()
         self._parts: list[tuple[str, str | None, object]] = []
-        """Each a phrase, the name of the variable if it is one, and a value."""
+        """Each a phrase, a path such as `settings.model` if it is a variable, and a value."""
         self._bound: list[tuple[str, str, object]] = []
         self._mentioned: set[str] = set()
+        self._used: set[str] = set()
         self._seen: dict[int, object] = {}
         self._classes: list[type] = []
         self._visit(function)
@@ -78,9 +82,7 @@ class _Survey:
     def fingerprint(self, assigned: set[str]) -> Fingerprint:
         texts: dict[str, list[str]] = {PYTHON: [str(sys.version_info[:2])]}
         for phrase, name, value in self._parts:
-            if name not in assigned and not (
-                name and isinstance(value, str) and _SECRET.search(name)
-            ):
+            if name is None or not _is_left_out(name, value, assigned):
                 texts.setdefault(phrase, []).append(_text(value))
         digests = {
             phrase: hashlib.blake2b(ascii(sorted(each)).encode(), digest_size=12).hexdigest()
@@ -121,11 +123,8 @@ class _Survey:
         code, cells = function.__code__, dict(_closure(function))
         if not (is_own_function(function) or is_own(function.__globals__.get("__name__"))):
             self._parts.append(("its code", None, code.co_qualname))
-            for cell in cells.values():  # a decorator holds the function that matters
-                if isinstance(
-                    cell, FunctionType | MethodType | functools.partial
-                ) or _is_own_object(cell):
-                    self._visit(cell)
+            for cell in filter(callable, cells.values()):  # a wrapper holds what matters
+                self._visit(cell)
             return
         is_first = not any(
             phrase == "its code" and isinstance(v, CodeType) for phrase, _, v in self._parts
@@ -133,7 +132,8 @@ class _Survey:
         self._parts.append(("its code" if is_first else f"the code of {code.co_name}", None, code))
         names = names_in(code)
         self._mentioned |= names.mentioned
-        self.assigned |= _assigned_by(code)
+        self.assigned |= bytecode.changed_by(code)
+        self._used |= bytecode.used_in_results(code)
         parameters = code.co_varnames[: code.co_argcount]
         defaults = zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False)
         for name, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
@@ -143,82 +143,66 @@ class _Survey:
             for name in sorted(names.read & function.__globals__.keys())
         }
         for name, value in (*read.items(), *cells.items()):
-            self._visit_read(name, value, names.mentioned)
+            self._visit_read(name, value, set(names.mentioned))
         for annotation in function.__annotations__.values():
             self._classes += [annotation] * isinstance(annotation, type)
 
-    def _visit_read(self, name: str, value: Any, mentioned: frozenset[str], depth: int = 0) -> None:
-        is_settings = isinstance(value, ModuleType) and is_own(value.__name__)
-        is_settings |= bool(
-            getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
-        )
-        is_settings |= isinstance(value, type) and is_own_class(value)
+    def _visit_read(self, path: str, value: Any, mentioned: set[str], depth: int = 0) -> None:
+        """Follow a global or captured variable, or an attribute of one."""
         if isinstance(value, MethodType):
             value = value.__func__
         elif isinstance(value, BuiltinMethodType) and _is_constant(value.__self__):
             value = value.__self__  # such as a template's `format`
-        if _is_constant(value):
-            self._parts.append((f"the value of {name}", name.rpartition(".")[2], value))
-        elif (is_settings or _is_own_object(value)) and depth < 3:
-            self._visit_attributes(name, value, set(mentioned), is_settings, depth)
-        if isinstance(value, FunctionType) and "__doc__" in mentioned:
-            self._parts.append((f"the docstring of {name}", None, value.__doc__))
-        if isinstance(value, FunctionType | functools.partial | type) or hasattr(
-            type(value), "cache_info"
-        ):
-            if isinstance(value, FunctionType) and not (
-                is_own_function(value) or value.__closure__
-            ):
-                return
+        if self._is_setting(name := path.rpartition(".")[2], value):
+            kept = value if name.isupper() else _without_flags(value)
+            self._parts.append((f"the value of {path}", path, kept))
+        elif (_holds_settings(value) or _is_own_object(value)) and depth < 3:
+            self._visit_attributes(path, value, mentioned, False, depth)
+        if isinstance(value, FunctionType):
+            if "__doc__" in mentioned:
+                self._parts.append((f"the docstring of {path}", None, value.__doc__))
+            if is_own_function(value) or value.__closure__:
+                self._visit(value)
+        elif isinstance(value, functools.partial | type) or hasattr(type(value), "cache_info"):
             self._visit(value)
 
-    def _visit_attributes(
-        self, name: str, owner: object, names: set[str], is_settings: bool, depth: int
-    ) -> None:
-        """Follow these, and those that the methods among them mention.
+    def _is_setting(self, name: str, value: object) -> bool:
+        if isinstance(value, bool | None):
+            return name.isupper()
+        if isinstance(value, dict | list | set | tuple) and not _is_constant(value):
+            return name.isupper() or (name in self._used and not name.startswith("__"))
+        return _is_constant(value)
 
-        Of an object that can change, only strings and methods count: its numbers are often state.
+    def _visit_attributes(
+        self, path: str, owner: object, names: set[str], is_bound: bool, depth: int = 0
+    ) -> None:
+        """Follow the attributes with these names, and those that the methods among them mention.
+
+        Of a client that the step was not given, only strings and methods count: its numbers are
+        often state.
         """
-        visited: set[str] = set()
+        takes_all, visited = is_bound or _holds_settings(owner), {"__init__"}
         while new := sorted(names - visited):
             visited.update(new)
-            for attribute in new:
-                value = inspect.getattr_static(owner, attribute, None)
-                value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
-                if isinstance(value, FunctionType):
-                    names |= names_in(value.__code__).mentioned
-                if is_settings or isinstance(value, str | Template | FunctionType):
-                    self._visit_read(f"{name}.{attribute}", value, frozenset(names), depth + 1)
+            values = {name: _attribute(owner, name) for name in new}
+            for method in values.values():
+                if isinstance(method, FunctionType) and is_own_function(method):
+                    names = names | names_in(method.__code__).mentioned
+                    self._used |= bytecode.used_in_results(method.__code__)
+            for name, value in values.items():
+                if value is not None and (
+                    takes_all or isinstance(value, str | Template | FunctionType)
+                ):
+                    self._visit_read(f"{path}.{name}", value, names, depth + 1)
 
     def _visit_bound(self, phrase: str, name: str, value: Any) -> None:
         if isinstance(value, FunctionType | MethodType | functools.partial | type):
             self._visit(value)
-        elif isinstance(value, dict | list):
-            if not (_FILLS & self._mentioned or "[]" in self.assigned):  # or it may be a log
-                self._parts.append((phrase, name, value))
-        elif _is_constant(value) or isinstance(value, bool | tuple | None):
+        elif _is_constant(value) or isinstance(value, bool | tuple | dict | list | set | None):
             self._parts.append((phrase, name, value))
-        elif _is_own_object(value) or fields_of(cast(type, type(value))) is not None:
-            self._visit_object(name, value)
-
-    def _visit_object(self, name: str, instance: object) -> None:
-        """Follow the attributes and methods that any of the code mentions."""
-        self._classes.append(type(instance))
-        visited: set[str] = set()
-        while new := sorted(self._mentioned - visited):
-            visited.update(new)
-            for attribute in new:
-                value = inspect.getattr_static(instance, attribute, None)
-                if inspect.ismemberdescriptor(value):
-                    value = getattr(instance, attribute, None)
-                if _is_constant(value):
-                    self._parts.append((f"the value of {name}.{attribute}", attribute, value))
-                elif (
-                    isinstance(value, FunctionType)
-                    and _is_own_object(instance)
-                    and attribute != "__init__"
-                ):
-                    self._visit(value)
+        elif _is_own_object(value) or _holds_settings(value):
+            self._classes.append(type(value))
+            self._visit_attributes(name, value, self._mentioned, is_bound=True)
 
     def _visit_type(self, kind: Any) -> None:
         for inner in typing.get_args(kind):
@@ -266,23 +250,58 @@ def _closure(function: FunctionType) -> Iterator[tuple[str, object]]:
             yield name, cell.cell_contents
 
 
-def _assigned_by(code: CodeType) -> set[str]:
-    """The variables and attributes that code assigns, and "[]" if it assigns to an item."""
-    names = set()
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            names |= _assigned_by(step.argval)
-        elif step.opname in _STORES and step.argval not in code.co_cellvars:
-            names.add(step.argval)
-        elif step.opname == "STORE_SUBSCR":
-            names.add("[]")
-    return names
+def _attribute(owner: object, name: str) -> object:
+    """An attribute's value, or None, without running a property."""
+    value = inspect.getattr_static(owner, name, None)
+    is_slot = inspect.ismemberdescriptor(value) or type(value).__name__ == "_tuplegetter"
+    if is_slot and not isinstance(owner, type):
+        return getattr(owner, name, None)
+    return value.__func__ if isinstance(value, staticmethod | classmethod) else value
+
+
+def _holds_settings(value: object) -> bool:
+    """Whether it is the user's module or class, or a record: anything but a client."""
+    if isinstance(value, ModuleType):
+        return is_own(value.__name__)
+    if isinstance(value, type):
+        return is_own_class(value)
+    is_record = (
+        isinstance(value, SimpleNamespace | Namespace)
+        or fields_of(cast(type, type(value))) is not None
+    )
+    return is_record or (_is_own_object(value) and bool(kind_among_clients(value, False)))
+
+
+def _is_left_out(path: str, value: object, assigned: set[str]) -> bool:
+    """Whether a variable is a secret, or is state that some step changes."""
+    name = path.rpartition(".")[2]
+    spellings = {path, name, f"self.{name}", f"cls.{name}"} if "." in path else {path}
+    return bool(spellings & assigned or (isinstance(value, str) and _SECRET.search(name)))
+
+
+def _without_flags(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return {key: inner for key, inner in value.items() if not isinstance(inner, bool)}
 
 
 def _is_constant(value: object) -> bool:
     if isinstance(value, tuple | frozenset):
         return bool(value) and all(map(_is_constant, value))
-    kinds = (str, bytes, int, float, Decimal, Enum, PurePath, re.Pattern, Template)
+    kinds = (
+        str,
+        bytes,
+        Number,
+        Enum,
+        PurePath,
+        re.Pattern,
+        Template,
+        date,
+        time,
+        timedelta,
+        UUID,
+        range,
+    )
     return isinstance(value, kinds) and not isinstance(value, bool)
 
 
@@ -292,9 +311,8 @@ def _text(value: object, depth: int = 0) -> str:
     def each(values: Iterable[object]) -> list[str]:
         return [_text(inner, depth + 1) for inner in values] if depth < _DEEPEST else []
 
-    if isinstance(value, CodeType):  # without its docstring and line numbers
-        steps = (step for step in dis.get_instructions(value) if step.opname != "NOP")
-        return str([(s.opname, "" if s.opcode in dis.hasjrel else _text(s.argval)) for s in steps])
+    if isinstance(value, CodeType):
+        return str([(name, _text(argument)) for name, argument in bytecode.instructions(value)])
     if isinstance(value, dict):
         return str(each(item for item in value.items() if not _SECRET.search(str(item[0]))))
     if isinstance(value, set | frozenset):
@@ -305,7 +323,7 @@ def _text(value: object, depth: int = 0) -> str:
         return ascii(
             (value.pattern, value.flags) if isinstance(value, re.Pattern) else value.template
         )
-    is_simple = _is_constant(value) or isinstance(value, bool | complex | slice | None)
+    is_simple = _is_constant(value) or isinstance(value, bool | slice | None)
     return ascii(value) if is_simple else type(value).__name__
 
 

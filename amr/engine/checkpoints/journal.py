@@ -40,7 +40,7 @@ class EntryInfo(NamedTuple):
     counters: dict[CounterName, int]
     guessed_encoding: str | None
     classes: tuple[ClassName, ...] = ()
-    """Those that its records are instances of."""
+    """The classes of its records."""
     claims: tuple[int, ...] = ()
     """On the stored calls that its records came from."""
 
@@ -65,7 +65,7 @@ class Entries:
         self.classes, self.claims = Classes(), Claims()
 
     def load(self, store: Store) -> None:
-        """It blocks."""
+        """Read which entries the store has. It blocks."""
         self.store = store
         for row in store.open():
             try:

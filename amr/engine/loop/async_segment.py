@@ -8,15 +8,17 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from itertools import count, repeat
 from time import perf_counter
+from types import CoroutineType
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from amr.common.aio import Signal
-from amr.common.copying import Snapshot, is_frozen
+from amr.common.copying import SavedState, is_frozen
 from amr.common.mutable_types import ATOMS
-from amr.engine.loop.batch_replay import Group
+from amr.common.read_ahead import FirstResults
+from amr.engine.loop.batch_replay import CallBatch
 from amr.engine.loop.branch import BranchState, Fault, Route
 from amr.engine.loop.call_sets import RUNNING, CallSet, OneByOne
 from amr.engine.loop.calling import Caller
@@ -66,6 +68,8 @@ class AsyncSegment:
         self._work, self._hungry, self._progress, self._freed = (Signal() for _ in range(4))
         self._passing_on = anyio.Lock(fast_acquire=True)
         self._fed = self._is_awaited = False
+        self._first_results = FirstResults(step.name)
+        self._first_results.is_watching = step.verb == "map"
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
@@ -80,16 +84,15 @@ class AsyncSegment:
                     runner.cancel()
 
     async def room(self) -> int:
-        """Wait until more records could be called at once, and say how many.
+        """Wait until more calls could be made at once, and say how many.
 
         Quick calls get as many again in reserve, or they would spend their time waiting for those.
         """
         figures = self._running.figures
         while True:
             is_quick = figures.seconds < _QUICK_CALL * figures.done and not self._step.options.rates
-            if (
-                room := self.concurrency * (1 + is_quick) - self._unfinished - self.inbox.records
-            ) > 0:
+            waiting = self._unfinished + self.inbox.records // (self._step.size or 1)
+            if (room := self.concurrency * (1 + is_quick) - waiting) > 0:
                 return room
             self._is_awaited = True
             await self._freed.wait()
@@ -125,13 +128,13 @@ class AsyncSegment:
     def _reuse(self, calls: CallSet, ledger: Ledger) -> bool:
         """Fill in the results that are stored, and say whether there are any."""
         stored: dict[int, Stored] = {}
-        if not isinstance(part := calls.part, Group):
+        if not isinstance(part := calls.part, CallBatch):
             calls.keys = ledger.keys_for(part.values)
             self._state.journal.note_keys(part, calls.keys)
             stored = ledger.look_up(calls.keys)
         else:
             calls.keys = part.keys
-            if part.stored and (call := ledger.look_up_batch(part.stored, part.keys)):
+            if part.stored and (call := ledger.look_up_batch(part.keys)):
                 stored = {0: call}
         for index, (calls.results[index], increments) in stored.items():
             if increments:
@@ -174,7 +177,7 @@ class AsyncSegment:
         increments: counters.Increments = []
         counters.uncommitted.set(increments)
         queue, function, figures = self._queue, caller.function, self._running.figures
-        places = self._running.places
+        places, first_results = self._running.places, self._first_results
         if (
             not places
             and isinstance(self._step, Await)
@@ -222,6 +225,10 @@ class AsyncSegment:
                         caller.arguments.release(saved)
                     if places:
                         places.release(self)
+                if type(result) is CoroutineType:
+                    self._step.refuse_awaitables([result])
+                if first_results.is_watching and result is not DROPPED:
+                    first_results.see(result, argument)
                 if calls.keys and result is not DROPPED and type(result) is not OneByOne:
                     self._store(calls, index, result, increments)
                 if increments:
@@ -258,7 +265,7 @@ class AsyncSegment:
         calls: CallSet,
         index: int,
         error: BaseException,
-        saved: Snapshot | None,
+        saved: SavedState | None,
         increments: counters.Increments,
     ) -> Any:
         """The result of a call that has failed once, or DROPPED."""

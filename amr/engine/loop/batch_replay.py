@@ -19,7 +19,7 @@ from amr.engine.task.parts import Part, Records
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Entry:
+class PendingRecord:
     """One record, on its way into a batch."""
 
     part: Records
@@ -32,8 +32,8 @@ class Entry:
     stored_in: Sequence[StoredBatch] = ()
 
 
-def entries_of(part: Records, keys: list[Key]) -> list[Entry]:
-    return [Entry(part, index, key) for index, key in enumerate(keys)]
+def entries_of(part: Records, keys: list[Key]) -> list[PendingRecord]:
+    return [PendingRecord(part, index, key) for index, key in enumerate(keys)]
 
 
 class Run(NamedTuple):
@@ -45,7 +45,7 @@ class Run(NamedTuple):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Group(Records):
+class CallBatch(Records):
     """The records of one call, which fill the spans of its `runs`."""
 
     keys: list[Key] = field(default_factory=list)
@@ -69,10 +69,10 @@ class BatchReplay:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._fresh: list[Entry] = []
-        self._parked: dict[Entry, None] = {}
-        self._present: dict[StoredBatch, list[Entry]] = {}
-        self._groups: list[Group] = []
+        self._fresh: list[PendingRecord] = []
+        self._parked: dict[PendingRecord, None] = {}
+        self._present: dict[StoredBatch, list[PendingRecord]] = {}
+        self._groups: list[CallBatch] = []
         self._seen = 0
         self._reached: Point = 0
         self._may_scatter = True
@@ -85,7 +85,7 @@ class BatchReplay:
         """How many records wait for the rest of a stored batch."""
         return len(self._parked)
 
-    def add(self, entries: list[Entry], stored: list[list[StoredBatch]]) -> None:
+    def add(self, entries: list[PendingRecord], stored: list[list[StoredBatch]]) -> None:
         entries[0].follows, self._reached = (
             entries[0].part.start == self._reached,
             entries[0].part.end,
@@ -127,11 +127,11 @@ class BatchReplay:
             self._add_fresh(entry)
         self._flush()
 
-    def take_groups(self) -> list[Group]:
+    def take_groups(self) -> list[CallBatch]:
         groups, self._groups = self._groups, []
         return groups
 
-    def _add_fresh(self, entry: Entry) -> None:
+    def _add_fresh(self, entry: PendingRecord) -> None:
         if self._fresh and not self._may_scatter and entry.number != self._fresh[-1].number + 1:
             self._flush()
         self._fresh.append(entry)
@@ -152,7 +152,7 @@ class BatchReplay:
         self._groups.append(_group(members, batch))
 
 
-def _group(entries: list[Entry], stored: StoredBatch | None) -> Group:
+def _group(entries: list[PendingRecord], stored: StoredBatch | None) -> CallBatch:
     runs, first = [], 0
     for at, (entry, following) in enumerate(zip(entries, [*entries[1:], None], strict=True), 1):
         if not (following and following.follows and following.number == entry.number + 1):
@@ -163,4 +163,4 @@ def _group(entries: list[Entry], stored: StoredBatch | None) -> Group:
     origins = [entry.part.origin(entry.index) for entry in entries]
     weight = len(entries) * (entries[0].part.weight // len(entries[0].part.values))
     keys = [entry.key for entry in entries]
-    return Group(runs[0].start, runs[0].end, weight, values, origins, keys, runs, stored)
+    return CallBatch(runs[0].start, runs[0].end, weight, values, origins, keys, runs, stored)

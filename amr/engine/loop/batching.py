@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Awaitable, Callable
 from time import monotonic
 
 from amr.common.aio import Signal
@@ -11,25 +12,53 @@ from amr.engine.loop.batch_replay import BatchReplay, entries_of
 from amr.engine.loop.ledger import Ledger
 from amr.engine.loop.ordered import Emit, OrderedSegment
 from amr.engine.loop.stage import Batch
+from amr.engine.task.chunks import origin_of_all
 from amr.engine.task.order import Point
 from amr.engine.task.parts import Part, Records
 
 _MOST_PARKED = 100_000
 
 
-class Batcher(OrderedSegment):
-    """Passes on records in whole multiples of the size, or as lists of it. What is left over goes
-    on after `wait` seconds, and at the end."""
+class _Gatherer(OrderedSegment):
+    """A segment that holds records back for at most `wait` seconds."""
 
-    def __init__(self, step: Batch, wait: float | None, emit: Emit, changed: Signal) -> None:
+    def __init__(self, wait: float | None, emit: Emit, changed: Signal) -> None:
         super().__init__(emit, changed)
-        self._size, self._as_lists = step.size, step.as_lists
-        self._wait = math.inf if wait is None else wait
-        self._held: Records | None = None
-        self._due = math.inf
+        self._wait, self._due = math.inf if wait is None else wait, math.inf
 
     def _patience(self) -> float:
         return self._due - monotonic()
+
+    @property
+    def _is_overdue(self) -> bool:
+        return monotonic() >= self._due and not self.inbox
+
+
+class Batcher(_Gatherer):
+    """Passes on records in whole multiples of the size, or as lists of it. What is left over goes
+    on after `wait` seconds, and at the end."""
+
+    def __init__(
+        self,
+        step: Batch,
+        wait: float | None,
+        emit: Emit,
+        changed: Signal,
+        demand: Callable[[], Awaitable[int]],
+    ) -> None:
+        super().__init__(wait, emit, changed)
+        self._size, self._as_lists = step.size, step.as_lists
+        self._demand = demand
+        self._held: Records | None = None
+
+    async def room(self) -> int:
+        """Wait until the next segment can use a batch, and say how many records it can use."""
+        while True:
+            wanted = min(await self._demand() * self._size, sys.maxsize)
+            waiting = self.inbox.records + (len(self._held.values) if self._held else 0)
+            if wanted > waiting:
+                return wanted - waiting
+            await self._changed.wait()
 
     async def _take(self, part: Part) -> None:
         if not isinstance(part, Records):
@@ -49,7 +78,7 @@ class Batcher(OrderedSegment):
             self._due = min(self._due, monotonic() + self._wait)
 
     async def _tick(self) -> None:
-        if monotonic() >= self._due and not self.inbox:
+        if self._is_overdue:
             await self._end()
 
     async def _end(self) -> None:
@@ -61,13 +90,15 @@ class Batcher(OrderedSegment):
         if self._as_lists:
             starts = range(0, len(part.values), self._size)
             lists = [part.values[start : start + self._size] for start in starts]
-            part = Records(part.start, part.end, part.weight, lists, list(map(part.origin, starts)))
+            origins = part.all_origins()
+            shared = [origin_of_all(origins[start : start + self._size]) for start in starts]
+            part = Records(part.start, part.end, part.weight, lists, shared)
         await self._emit(part)
 
 
-class StoredBatcher(OrderedSegment):
-    """Under a checkpoint: passes on a `Group` for each stored call whose records are all present,
-    and for each fresh batch of the others."""
+class StoredBatcher(_Gatherer):
+    """Under a checkpoint: passes on a `CallBatch` for each stored call whose records are all
+    present, and for each fresh batch of the others."""
 
     def __init__(
         self,
@@ -77,19 +108,14 @@ class StoredBatcher(OrderedSegment):
         changed: Signal,
         ledger: Callable[[], Ledger],
     ) -> None:
-        super().__init__(emit, changed)
-        self._wait, self._ledger = math.inf if wait is None else wait, ledger
-        self._replay = BatchReplay(step.size)
-        self._due = math.inf
+        super().__init__(wait, emit, changed)
+        self._ledger, self._replay = ledger, BatchReplay(step.size)
         self._awaited: Point | None = None
 
     def unblock(self, awaited: Point) -> None:
         if self._replay.holds(awaited):
             self._awaited = awaited
             self.inbox.nudge()
-
-    def _patience(self) -> float:
-        return self._due - monotonic()
 
     async def _take(self, part: Part) -> None:
         if not isinstance(part, Records):
@@ -106,7 +132,7 @@ class StoredBatcher(OrderedSegment):
         if self._awaited is not None:
             self._replay.release(self._awaited)
             self._awaited = None
-        if self._replay.parked > _MOST_PARKED or (monotonic() >= self._due and not self.inbox):
+        if self._replay.parked > _MOST_PARKED or self._is_overdue:
             self._replay.release()
         await self._pass_on()
 

@@ -18,7 +18,7 @@ from amr.engine.loop.inbox import BatchSizer, Inbox
 from amr.engine.loop.journal import Journal
 from amr.engine.loop.ordered import Bypassed, OrderedSegment
 from amr.engine.task import counters
-from amr.engine.task.chunks import Origin
+from amr.engine.task.chunks import Origin, SeveralInputs
 from amr.engine.task.counters import CounterName
 from amr.engine.task.order import Coverage, InputTracker, Point, Span
 from amr.engine.task.parts import Part, Records
@@ -60,22 +60,22 @@ class Route(NamedTuple):
     """Where a source or segment sends its faults and empty spans, which later ones may need."""
 
     fail: Callable[[Fault, Point], Awaitable[None]]
-    """It also takes the start of the part in which the fault lies."""
+    """Takes a fault, and the start of the part in which the fault lies."""
     pass_over: Callable[[Records], Awaitable[None]]
-    """It takes a part with no records."""
+    """Takes a part with no records."""
 
 
 class BranchState:
     """The `Feed` of the branch's source, and where its segments report and commit."""
 
     inbox: Inbox
-    """The first segment's."""
+    """The first segment's inbox."""
     last_inbox: Inbox
     journal: Journal
     goes_to_coroutine: bool
     on_findings: Callable[[list[Any]], None]
     route: Route
-    """The source's."""
+    """Where the source sends its faults."""
     is_open_ended = False
     """Whether a segment may need any number of inputs before it gives a record."""
     ordered: Sequence[OrderedSegment] = ()
@@ -179,6 +179,9 @@ class BranchState:
         if isinstance(error, SkippedInputError):
             self._skip(number, str(error), error.member)
             return
+        if isinstance(position, SeveralInputs):
+            self._not_done.update(position if self.first_stage else ())
+            position = None
         name = self.name_of(number) if self.first_stage else position
         if not self.first_stage:
             position = None

@@ -7,7 +7,7 @@ from itertools import groupby, repeat
 from operator import is_
 from typing import Any
 
-from amr.engine.loop.batch_replay import Group
+from amr.engine.loop.batch_replay import CallBatch
 from amr.engine.loop.ledger import Key
 from amr.engine.task.calls import DROPPED, Call
 from amr.engine.task.chunks import Chunk, Origin, concatenated
@@ -30,7 +30,7 @@ class CallSet:
         self.part, self.step = part, step
         self.chunk = Chunk(part.values, part.origin)
         self.arguments = step.arguments(self.chunk)
-        if isinstance(part, Group):  # a stored one may be from when batches were larger
+        if isinstance(part, CallBatch):  # a stored one may be from when batches were larger
             self.arguments = Chunk([list(part.values)], part.origin)
         self.results = [RUNNING] * len(self.arguments.records)
         self.left = self.left_when_seen = len(self.results)
@@ -39,7 +39,7 @@ class CallSet:
 
     def records_of(self, index: int) -> Chunk:
         """The records behind one call."""
-        if isinstance(self.part, Group):
+        if isinstance(self.part, CallBatch):
             return self.chunk
         return (
             self.step.batch(self.chunk, index)
@@ -62,7 +62,7 @@ class CallSet:
         for run in self._finished_runs():
             results = self.results[run.start : run.stop]
             self.results[run.start : run.stop] = repeat(_PASSED_ON, len(run))
-            if isinstance(self.part, Group):
+            if isinstance(self.part, CallBatch):
                 yield from self.part.outputs(self._for_each_record(0, results[0]))
             else:
                 yield self._part_for(run, results)

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from amr.common import checks
-from amr.common.copying import Copier, SavedArguments, Snapshot
+from amr.common.copying import Copier, SavedArguments, SavedState
 from amr.common.pace import Ticket
 from amr.common.read_ahead import ReadAhead
 from amr.common.retry import Attempts, error_to_report
@@ -47,7 +47,7 @@ class Caller:
 
     @property
     def is_unthrottled(self) -> bool:
-        """Whether a first attempt may just call `function`, and report to `failed` or `served`."""
+        """Whether a first attempt may just call `function`, and report to `failed`."""
         return self.running.calm_calls >= _CALM and not self._step.options.rates
 
     async def attempt(self, argument: object, refusals: int = 0) -> Any:
@@ -84,7 +84,7 @@ class Caller:
         self,
         argument: object,
         error: BaseException,
-        saved: Snapshot | None,
+        saved: SavedState | None,
         increments: counters.Increments,
     ) -> Any:
         """The result of a later attempt, or else `FailedAttempts`."""

@@ -25,7 +25,7 @@ from amr.engine.task.blocks import Block
 from amr.engine.task.calls import Call
 from amr.engine.task.reducer import Reducer
 from amr.engine.task.task import TaskSettings
-from amr.report import Report
+from amr.report import Report, add_findings
 from amr.workers import logs
 from amr.workers.executor import Executor
 from amr.workers.job_code import JobCode, PickledFunction
@@ -128,9 +128,7 @@ class Context:
         yield part
         part.failures.put_in_order()
         part.report.finished = True
-        self.report.counters.update(part.report.counters)
-        self.report.retries += part.report.retries
-        self.report.compute_seconds += part.report.compute_seconds
+        add_findings(self.report, part.report)
 
     def stop(self) -> None:
         """Have the sources read no more."""

@@ -18,6 +18,8 @@ from amr.engine.task.task import Step
 class Await(Call):
     """An `async def`, run on the caller's loop."""
 
+    _for_an_awaitable = "; an `await` is missing before it"
+
 
 class InOrder:
     """A step that runs on the loop, and sees all of its branch's records in order."""

@@ -16,7 +16,7 @@ from amr.engine.loop.branch import Fault, Route
 from amr.engine.loop.context import Context
 from amr.engine.loop.ordered import Emit, OrderedSegment
 from amr.engine.loop.stage import PerWindow
-from amr.engine.loop.windows import Open, Windows
+from amr.engine.loop.windows import OpenWindow, Windows
 from amr.engine.task.order import Point
 from amr.engine.task.parts import Part, Records
 
@@ -36,8 +36,8 @@ class WindowSegment(OrderedSegment):
         super().__init__(emit, changed)
         self._step, self._context, self._route = step, context, route
         self._windows = Windows(step.windowing)
-        self._running: deque[tuple[Open, asyncio.Future[Any]]] = deque()
-        self._unstarted: deque[Open] = deque()
+        self._running: deque[tuple[OpenWindow, asyncio.Future[Any]]] = deque()
+        self._unstarted: deque[OpenWindow] = deque()
         self._moved = Signal()
         self._emitted: Point = 0
         self._has_ended = False
@@ -80,7 +80,7 @@ class WindowSegment(OrderedSegment):
     async def _end(self) -> None:
         await self._tick(has_ended=True)
 
-    async def _evaluate(self, window: Open, result: asyncio.Future[Any]) -> None:
+    async def _evaluate(self, window: OpenWindow, result: asyncio.Future[Any]) -> None:
         value = await self._step.result_of(self._context, window.records)
         if not result.cancelled():
             result.set_result(value)

@@ -35,7 +35,7 @@ class Windowing(NamedTuple):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Open:
+class OpenWindow:
     """A window that has records."""
 
     window: Window
@@ -53,10 +53,10 @@ class Windows:
 
     def __init__(self, windowing: Windowing) -> None:
         self._seconds, self._count, self._time, self._late = windowing
-        self._open: dict[int, Open] = {}
+        self._open: dict[int, OpenWindow] = {}
         self._numbers: list[int] = []
         """A heap of those that are open."""
-        self._closed: list[Open] = []
+        self._closed: list[OpenWindow] = []
         self._seen = 0
         self._latest: Any = None
 
@@ -83,7 +83,7 @@ class Windows:
             number = int(now // self._seconds)
             self._window(number, input_of(0), self._bounds(number, now)).records += records
 
-    def take_closed(self, now: float, has_ended: bool = False) -> list[Open]:
+    def take_closed(self, now: float, has_ended: bool = False) -> list[OpenWindow]:
         while self._numbers and (has_ended or self.next_close <= now):
             self._latest = self._latest if self._time else max(now, self._latest or now)
             self._close_first()
@@ -123,7 +123,7 @@ class Windows:
             except Exception as error:
                 fail(index, error)
 
-    def _window_at(self, time: Any, first: int) -> Open:
+    def _window_at(self, time: Any, first: int) -> OpenWindow:
         """The open window for a time, which may close others. It raises if that one has closed."""
         assert self._seconds
         if isinstance(time, datetime):
@@ -164,9 +164,9 @@ class Windows:
         end = window.end
         return end + (timedelta(seconds=self._late) if isinstance(end, datetime) else self._late)
 
-    def _window(self, number: int, first: int, bounds: Window) -> Open:
+    def _window(self, number: int, first: int, bounds: Window) -> OpenWindow:
         if number not in self._open:
-            self._open[number] = Open(bounds, [], first)
+            self._open[number] = OpenWindow(bounds, [], first)
             heapq.heappush(self._numbers, number)
         return self._open[number]
 

@@ -128,7 +128,9 @@ class _Wiring:
             self._add(self._take)
             self._route = self._route._replace(fail=self._take.fail)
         elif isinstance(step, Batch):
-            self._add(Batcher(step, self._wait_for(step), self._emit, changed))
+            self._add(
+                Batcher(step, self._wait_for(step), self._emit, changed, self.segments[0].room)
+            )
             self._only_maps = False
         else:
             assert isinstance(step, PerWindow)
@@ -147,7 +149,7 @@ class _Wiring:
             between.append(
                 StoredBatcher(*arguments, partial(self._ledger, step))
                 if is_stored
-                else Batcher(*arguments)
+                else Batcher(*arguments, calls.room)
             )
             self._add(between[0])
         if self._take:
@@ -165,7 +167,7 @@ class _Wiring:
         watched = (
             take if self._only_maps else next(s for s in later if isinstance(s, OrderedSegment))
         )
-        limit = (lambda: take.left) if self._only_maps else spare.__int__
+        limit = (lambda: take.left) if self._only_maps else lambda: spare
         self.segments[0].inbox.merges = False  # so that the spans it was given come out again
         self._add(Lookahead(self._emit, self._state.changed, limit, watched, between))
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, compress
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from amr.common.copying import Snapshot, is_frozen
+from amr.common.copying import SavedState, is_frozen
 from amr.common.read_ahead import once_through, refuse_table
 from amr.common.retry import RetryPolicy
 from amr.common.service_errors import answer_in
@@ -52,6 +52,10 @@ class Call:
     takes_values: bool = False
     """Whether the user's function sees only the value of each pair."""
     builtin = False
+    _for_an_awaitable = (
+        ", but a plain `def` or lambda runs in a worker process. Write "
+        "`async def step(x): return await ...`, or use functools.partial"
+    )
 
     def identity(self) -> object:
         return self.verb, self.name, self.size
@@ -106,6 +110,7 @@ class Call:
         """An iterator over what one call of `flat_map` or `map_batches` gave."""
         if type(result) is not GeneratorType:
             refuse_table(result, f"the result of {self.name}")
+            self._refuse_one_value(result)
         try:
             return once_through(result)
         except TypeError:
@@ -115,6 +120,16 @@ class Call:
                 f"{type(result).__name__}; return [] for no records"
             ) from None
 
+    def _refuse_one_value(self, result: object) -> None:
+        """No record is to blame if `map_batches` gives no records, so none is called again."""
+        is_one = isinstance(result, str | bytes | Mapping | None) or hasattr(result, "model_dump")
+        if self.verb == "map_batches" and is_one:
+            raise UsageError(
+                f"{self.name} must return a list of records or yield them, but it returned "
+                f"{type(result).__name__}. For one value from each batch, use .batch(n).map(f), "
+                "and for none, .batch(n).for_each(f)"
+            )
+
     def retry_policy(self, of_run: RetryPolicy) -> RetryPolicy:
         retries = self.options.retries
         return RetryPolicy(of_run.retries if retries is None else retries, self.options.retry_if)
@@ -123,15 +138,12 @@ class Call:
         if any(issubclass(kind, Awaitable) for kind in set(map(type, results))):
             for result in results:
                 getattr(result, "close", object)()  # or Python warns that it was never awaited
-            raise UsageError(
-                f"{self.name} returned an awaitable, but a plain `def` or lambda runs in a worker "
-                "process. Write `async def step(x): return await ...`, or use functools.partial"
-            )
+            raise UsageError(f"{self.name} returned an awaitable{self._for_an_awaitable}")
 
 
 def may_retry(argument: object) -> bool:
     """False if a failed attempt may have used up an iterator, so that a retry would get less."""
-    return is_frozen(argument) or not Snapshot(argument).iterators
+    return is_frozen(argument) or not SavedState(argument).iterators
 
 
 def may_split(batch: Sequence[object], error: BaseException) -> bool:

@@ -23,6 +23,18 @@ CHUNK_RECORDS = 4096
 CHUNK_BYTES = 2 * MIB
 
 
+class SeveralInputs(frozenset[int]):
+    """In place of a position: the numbers of all the inputs that one record was made from."""
+
+
+def origin_of_all(origins: Sequence[Origin]) -> Origin:
+    """The origin of one record that is made from records with these."""
+    (number, position), last = origins[0], origins[-1][0]
+    if position is not None or last == number:
+        return origins[0]
+    return number, SeveralInputs(map(itemgetter(0), origins))
+
+
 class Chunk(NamedTuple):
     """Records, and a function from a record's index to its origin, which is rarely called."""
 

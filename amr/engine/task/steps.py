@@ -16,8 +16,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from amr.common.copying import SavedArguments, Snapshot, is_frozen
-from amr.common.mutable_types import ATOMS, KindOf, kind_in_a_worker, mutable_kind
+from amr.common.copying import SavedArguments, SavedState, is_frozen
+from amr.common.mutable_types import ATOMS, KindOf, kind_among_clients, kind_among_copies
 from amr.common.read_ahead import ReusedResults, read_into
 from amr.common.retry import Attempts, RetryPolicy, error_to_report
 from amr.common.service_errors import answer_in
@@ -27,7 +27,6 @@ from amr.engine.task.calls import COLLECTIONS, DROPPED, Call, may_retry, may_spl
 from amr.engine.task.chunks import CHUNK_BYTES, CHUNK_RECORDS, Chunk, each_input, in_lists, regroup
 from amr.engine.task.task import FailedAttempts, StopTask, Task
 from amr.report import StepReport
-from amr.workers import pickling
 from amr.workers.exceptions import PackedError
 from amr.workers.protocol import CALL, TIMEOUT, UNTIMED
 
@@ -60,7 +59,7 @@ class Apply(Call):
         runner = _Runner(task, self.retry_policy(task.settings.retry), self.label, figures)
         timeout = math.ceil(1000 * (self.options.timeout or 0))
         unsaved = partial(self._drain, task) if self.expands else self.function
-        saved = partial(_call_and_restore, unsaved, SavedArguments(False, _kind_of()))
+        saved = partial(_call_and_restore, unsaved, SavedArguments(False, _kind_of(task)))
         if self.verb == "map_batches":
             runs = each_input(chunks) if task.settings.separate_inputs else [chunks]
             chunks = (c for run in runs for c in regroup(run, self.size or 1, self.size or _FEW))
@@ -107,7 +106,7 @@ class Apply(Call):
         argument, (attempts, error), task = arguments.records[index], failed, runner.task
         records = argument if self.verb == "map_batches" else [argument]
         calls_again = len(records) > 1 or runner.policy.delay(error, attempts) is not None
-        if calls_again and _may_change(records) and Snapshot(tuple(records), (), _kind_of()).states:
+        if calls_again and any(SavedState(record, (), _kind_of(task)).states for record in records):
             task.result.unsaved_failure = task.cursor[CALL], PackedError.pack(error)
             raise StopTask
         return recover(index, failed)
@@ -194,8 +193,8 @@ def _lists_from(iterator: Iterator[object], task: Task) -> Iterator[list[Any]]:
             yield some
 
 
-def _kind_of() -> KindOf:
-    return kind_in_a_worker if pickling.in_worker else mutable_kind
+def _kind_of(task: Task) -> KindOf:
+    return kind_among_clients if task.settings.copy_input else kind_among_copies
 
 
 def _may_change(records: Sequence[object]) -> bool:

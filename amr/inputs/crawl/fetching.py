@@ -22,7 +22,7 @@ from amr.storage.http.body import Body
 from amr.storage.http.rules import Response
 
 
-class Answer(NamedTuple):
+class FetchedPage(NamedTuple):
     """What a URL gave."""
 
     document: Unread | None
@@ -52,8 +52,8 @@ class PageFetcher:
     frontier: Frontier
     new_path: Callable[[], str]
 
-    async def fetch(self, visit: Visit, number: int, refusals: int) -> Answer:
-        """It also fills in the visit's final URL and digest."""
+    async def fetch(self, visit: Visit, number: int, refusals: int) -> FetchedPage:
+        """Fetch one URL, and fill in the visit's final URL and digest."""
         site, stored = self.sites.of(visit.url), self._stored_version(visit)
         watcher = (
             StartWatcher(self.sites)
@@ -67,7 +67,7 @@ class PageFetcher:
         response = await client.fetch(
             site.with_credentials(visit.url), body, known, refusals, watcher
         )
-        answer = Answer(None, stored)
+        answer = FetchedPage(None, stored)
         if response is not known:
             blob = await body.finish()
             if isinstance(blob, LocalFile):
@@ -86,7 +86,7 @@ class PageFetcher:
                     url,
                     source.reading,
                 )
-                answer = Answer(document, version, sitemap.is_sitemap(head))
+                answer = FetchedPage(document, version, sitemap.is_sitemap(head))
         visit.final_url, visit.digest = watcher.url, answer.version[3]
         return answer
 

@@ -59,7 +59,7 @@ class Frontier:
         self._has_forgotten = False
         self._waiting: deque[Visit] = deque()
         self._taken: deque[Visit] = deque()
-        """Those whose links have not been followed yet."""
+        """The visits whose links have not been followed yet."""
         self._first_with: dict[tuple[str | bytes, bool], str] = {}
         self.barred: deque[str] = deque()
 

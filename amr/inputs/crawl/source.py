@@ -19,7 +19,7 @@ from amr.engine.task.parts import Part
 from amr.errors import InputError, SkippedInputError
 from amr.formats import sitemap
 from amr.formats.links import canonical
-from amr.inputs.crawl.fetching import Answer, PageFetcher, links_identity
+from amr.inputs.crawl.fetching import FetchedPage, PageFetcher, links_identity
 from amr.inputs.crawl.frontier import Frontier, Visit
 from amr.inputs.crawl.pages import CrawledPage
 from amr.inputs.crawl.screening import BARRED, FILTERED, as_dead_link
@@ -61,7 +61,7 @@ class _Input:
 
     number: int
     visit: Visit
-    outcome: Answer | Exception | None = None
+    outcome: FetchedPage | Exception | None = None
     attempts: int = 1
 
 
@@ -85,7 +85,7 @@ class CrawlRun:
         )
         places = context.places if context.sharers > 1 else None
         self._per_host = self._network.per_crawled_host
-        self._pool = FetchPool[Answer](group, context.policy, self._per_host, self, places)
+        self._pool = FetchPool[FetchedPage](group, context.policy, self._per_host, self, places)
         self._fetching: dict[int, _Input] = {}
         self._undelivered: deque[_Input] = deque()
         self._in_workers: dict[int, tuple[Visit, object]] = {}
@@ -113,9 +113,9 @@ class CrawlRun:
         feed.unread, self._has_ended = list, True
         self._changed.notify()
 
-    async def fetched(self, number: int, found: Answer | Exception) -> None:
+    async def fetched(self, number: int, found: FetchedPage | Exception) -> None:
         self._fetching.pop(number).outcome = found
-        self._held += found.weight if isinstance(found, Answer) else 0
+        self._held += found.weight if isinstance(found, FetchedPage) else 0
         self._changed.notify()
 
     async def failed(self, number: int, error: Exception, attempts: int) -> None:
@@ -156,7 +156,7 @@ class CrawlRun:
             while frontier.barred:
                 await self._drop(frontier.barred[0], SkippedInputError(BARRED))
                 frontier.barred.popleft()
-            room, fetches = await self._feed.room(), list[Fetch[Answer]]()
+            room, fetches = await self._feed.room(), list[Fetch[FetchedPage]]()
             while len(fetches) < room and self._may_admit():
                 visit = frontier.take()
                 admitted = _Input(self._feed.admit([_shown(visit.url)]), visit)
@@ -177,7 +177,7 @@ class CrawlRun:
             and self._held <= self._context.resources.memory // 16
         )
 
-    async def _attempt(self, fetch: Fetch[Answer]) -> Answer:
+    async def _attempt(self, fetch: Fetch[FetchedPage]) -> FetchedPage:
         visit = self._fetching[fetch.number].visit
         return await self._fetcher.fetch(visit, fetch.number, fetch.refusals)
 
@@ -185,7 +185,7 @@ class CrawlRun:
         undelivered = self._undelivered
         while await self._until(lambda: bool(undelivered) and undelivered[0].outcome is not None):
             while undelivered and (outcome := (first := undelivered[0]).outcome) is not None:
-                if isinstance(outcome, Answer):
+                if isinstance(outcome, FetchedPage):
                     await self._deliver(first.number, first.visit, outcome)
                     self._held -= outcome.weight
                 else:
@@ -204,7 +204,7 @@ class CrawlRun:
         visit.links = visit.links or ()
         await self._feed.drop(number, error, attempts)
 
-    async def _deliver(self, number: int, visit: Visit, answer: Answer) -> None:
+    async def _deliver(self, number: int, visit: Visit, answer: FetchedPage) -> None:
         frontier, journal, document = self._frontier, self._feed.journal, answer.document
         if document and answer.is_sitemap:
             await self._give_up(number, visit, await self._take_sitemap(visit, document))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import anyio
 from isal.isal_zlib import crc32
@@ -86,11 +86,8 @@ class Body:
             return blob
         plain = self._unpacked = Body(self._max_bytes, self._new_path)
         with blob.open() as file:
-            blocks: Iterable[bytes] = iter(lambda: file.read(MIB), b"")
-            for kind in self.codings[:4]:
-                blocks = compression.decompress(blocks, kind, ignore_trailer=True)
             try:
-                for data in compression.unpacked(blocks):
+                for data in compression.decoded(iter(lambda: file.read(MIB), b""), self.codings):
                     anyio.from_thread.check_cancelled()
                     if plain._add(data):
                         plain._flush()

@@ -63,7 +63,7 @@ class UnavailableError(StatusError, TransientError):
 
 
 def origin_of(url: str) -> str | None:
-    """A URL's scheme, host and port, or None unless it is an http(s) URL."""
+    """All of a URL before its path, in lower case, or None unless it is an http(s) URL."""
     match = _ORIGIN.match(url)
     return match[0].lower() if match else None
 
