@@ -14,13 +14,14 @@ from amr.common.aio import async_with, load, wait_out
 from amr.engine.loop.context import Context
 from amr.engine.loop.journal import Journals
 from amr.engine.loop.resources import Resources
+from amr.errors import JobError
 from amr.flow.evaluation import Consumer, sparing
 from amr.flow.job import Job
 from amr.flow.options import RunOptions, policy_from
 from amr.flow.plan import Finished, Plan
 from amr.flow.statistics import Statistics
 from amr.inputs.network import Network
-from amr.report import Report
+from amr.report import Report, describe
 from amr.storage import atomic
 from amr.workers.executor import Executor
 from amr.workers.initializer import Initializer
@@ -153,7 +154,10 @@ class JobHost:
         source of documents reads no input, or if failures leave no record.
         """
         if output:
-            await atomic.check_writable(output)  # before any call is paid for
+            try:
+                await atomic.check_writable(output)  # before any call is paid for
+            except OSError as error:
+                raise JobError(describe(error)) from error
             consumer = sparing(output, consumer)
         async with self.start(plan, options, consumer, output=output) as job:
             await job

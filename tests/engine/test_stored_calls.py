@@ -336,7 +336,7 @@ async def test_what_only_decides_a_failure_is_no_change(kept):
         return len(paid) and n
 
     flow = amr.items([1, 2]).map(ask)
-    assert await flow.run(**kept, on_error="skip") == [1]
+    assert await flow.run(**kept) == [1]
     down.clear()
     assert (await flow.run(**kept), paid) == ([1, 2], [1, 2])
 
@@ -348,7 +348,7 @@ async def test_prune_spares_the_work_of_an_input_that_failed(tmp_path, kept, pai
     flow = amr.files([tmp_path / "a", link]).lines().map(ask)
     await flow.run(**kept)
     link.unlink()
-    assert (await flow.run(**kept, prune=True, on_error="skip")).report.failed == 1
+    assert (await flow.run(**kept, prune=True)).report.failed == 1
     link.symlink_to(tmp_path / "b")
     await flow.run(**kept)
     assert sorted(paid) == ["a", "b"]

@@ -63,7 +63,7 @@ def test_the_known_answer(tmp_path):
 @pytest.mark.parametrize("memory", ["1GiB", "1MiB"])
 async def test_hits_agree_with_a_plain_scan_and_with_fts5(tmp_path, memory):
     paths = sorted(Path(json.__file__).parents[1].glob("[a-c]*.py"))  # real text that is at hand
-    undivided = {path.name: re.sub("[._:]", " ", path.read_text()) for path in paths}
+    undivided = {path.name: re.sub("[._:']", " ", path.read_text()) for path in paths}
     corpus = {name: plain.words(text) for name, text in undivided.items()}
     await amr.build_index(documents(**undivided), tmp_path / "i", memory=memory)
     chance = random.Random(1)
