@@ -122,7 +122,7 @@ def count_rows(pieces: list[Array]) -> Rows:
 
 def merge(pieces: list[Rows]) -> Rows:
     order, firsts, distinct = group_rows(np.concatenate([counted.rows for counted in pieces]))
-    counts = np.concatenate([counted.counts for counted in pieces]).take(order)
+    counts = np.concatenate([counted.counts for counted in pieces]).take(order, axis=0)
     return Rows(distinct, np.add.reduceat(counts, firsts))
 
 

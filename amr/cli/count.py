@@ -10,9 +10,10 @@ from amr.cli import options, running
 from amr.cli.messages import complain
 from amr.cli.showing import Display
 from amr.counting.amounts import as_number, unpacked
-from amr.counting.field_values import keys_in
+from amr.counting.field_values import key_columns
 from amr.counting.fields import FOUND, FieldTotals, currency_path
 from amr.counting.reducers import SumTallies
+from amr.engine.task.chunks import column
 from amr.errors import JobError
 from amr.flow.plan import plan_of
 from amr.formats.json_paths import not_found
@@ -86,12 +87,13 @@ class _Rows:
         self._sums: list[Any] = []
 
     def of(self, pairs: Sequence[Any]) -> Sequence[Any]:
-        if not (width := self._width):
-            return [(*keys_in(line), total) for line, total in pairs]
-        rows = [(*keys_in(line), *map(as_number, unpacked(total, width))) for line, total in pairs]
-        sums = [*self._sums, *(row[-width] for row in rows)]
+        lines, totals = column(pairs := list(pairs), 0), column(pairs, 1)
+        if not self._width:
+            return list(zip(*key_columns(lines), totals, strict=True))
+        each = [list(map(as_number, some)) for some in unpacked(totals, self._width)]
+        sums = self._sums + each[0]
         self._sums = [*sums[:2], sum(sums[2:])] if len(sums) > 2 else sums
-        return rows
+        return list(zip(*key_columns(lines), *each, strict=True))
 
     @property
     def starts_with_a_total(self) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, repeat
-from operator import add, itemgetter
+from math import gcd
+from operator import add, floordiv, itemgetter
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -31,27 +33,38 @@ class Tally(Packed[tuple[str, int]]):
     `text` is UTF-8, with a newline after each key. `bounds` may begin at any offset.
     """
 
-    __slots__ = ("bounds", "counts", "text")
+    __slots__ = ("bounds", "counts", "text", "unit")
 
-    def __init__(self, text: bytes, bounds: array[int], counts: array[int] | list[int]) -> None:
+    def __init__(
+        self, text: bytes, bounds: array[int], counts: array[int] | list[int], unit: int = 1
+    ) -> None:
         self.text, self.bounds = text, bounds
         self.counts = counts
-        """A list if they are wide: if they, or their sums, may not fit in 64 bits."""
+        """In multiples of `unit`, which lets exact sums fit in 64 bits. A list if they do not."""
+        self.unit = unit
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[str, int]], wide: bool = False) -> Tally:
+    def of(cls, pairs: Iterable[tuple[str, int]]) -> Tally:
         pairs = list(pairs)
         text = "\n".join([*map(itemgetter(0), pairs), ""]).encode()
         lengths = map(add, map(len, text.split(b"\n")), repeat(1, len(pairs)))
         counts = list(map(itemgetter(1), pairs))
         bounds = array("q", accumulate(lengths, initial=0))
-        return cls(text, bounds, counts if wide else array("q", counts))
+        with suppress(OverflowError):
+            return cls(text, bounds, array("q", counts))
+        with suppress(OverflowError):
+            unit = gcd(*counts)
+            return cls(text, bounds, array("q", map(floordiv, counts, repeat(unit))), unit)
+        return cls(text, bounds, counts)
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def __iter__(self) -> Iterator[tuple[str, int]]:
-        return zip(self.texts(), self.counts, strict=True)
+        return zip(self.texts(), self.totals(), strict=True)
+
+    def totals(self) -> Iterable[int]:
+        return self.counts if self.unit == 1 else map(self.unit.__mul__, self.counts)
 
     def texts(self) -> list[str]:
         return self.text.decode().split("\n")[:-1]
@@ -63,12 +76,10 @@ class Tally(Packed[tuple[str, int]]):
         if rows.step != 1:
             return list(self)[index]
         bounds, base = self.bounds[rows.start : rows.start + len(rows) + 1], self.bounds[0]
-        return Tally(self.text[bounds[0] - base : bounds[-1] - base], bounds, self.counts[index])
+        return Tally(
+            self.text[bounds[0] - base : bounds[-1] - base], bounds, self.counts[index], self.unit
+        )
 
     @property
     def weight(self) -> int:
         return 3 * len(self.text) + _WORK_PER_ROW * len(self)
-
-
-def are_wide(tallies: Sequence[Tally]) -> bool:
-    return any(isinstance(tally.counts, list) for tally in tallies)

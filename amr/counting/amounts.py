@@ -6,10 +6,13 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Context, Decimal
+from typing import TypeVar
 
 from amr.errors import InputError
 from amr.formats.json_paths import MISSING
 from amr.report import brief
+
+T = TypeVar("T")
 
 PLACES = 24
 UNIT: int = 10**PLACES
@@ -123,13 +126,22 @@ def packed(amounts: Sequence[int]) -> int:
     """Several amounts as one integer. Such integers add up each amount, and sort by the first."""
     if len(amounts) > 1 and max(map(abs, amounts)) >= _TOO_LARGE:
         raise InputError("cannot sum a number of over 60 digits beside another sum or a count")
-    return functools.reduce(lambda high, low: (high << _WIDTH) + low, amounts)
+    return joined_amounts(amounts)
 
 
-def unpacked(total: int, count: int) -> list[int]:
-    """Undoes `packed`, also for a sum of its results."""
-    amounts, half = [], 1 << _WIDTH - 1
+def joined_amounts(amounts: Iterable[T]) -> T:
+    """`packed` without its check, which also takes an array for each amount."""
+    return functools.reduce(lambda high, low: (high << _WIDTH) + low, amounts)  # type: ignore[operator]
+
+
+def unpacked(totals: list[int], count: int) -> list[list[int]]:
+    """A column for each of so many amounts in sums of what `packed` gave."""
+    columns: list[list[int]] = []
+    half = 1 << _WIDTH - 1
     for _ in range(count - 1):
-        total, low = divmod(total + half, 1 << _WIDTH)
-        amounts.append(low - half)
-    return [total, *reversed(amounts)]
+        highs = [total + half >> _WIDTH for total in totals]
+        columns.append(
+            [total - (high << _WIDTH) for total, high in zip(totals, highs, strict=True)]
+        )
+        totals = highs
+    return [totals, *reversed(columns)]

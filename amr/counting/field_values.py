@@ -114,6 +114,10 @@ def key_lines(columns: Sequence[Sequence[str]]) -> Sequence[str]:
     return escaped[0] if len(escaped) == 1 else list(map("\t".join, zip(*escaped, strict=True)))
 
 
-def keys_in(line: str) -> list[str]:
-    keys = line.split("\t")
-    return [_ESCAPED.sub(lambda m: chr(ord(m[1]) - 32), k) for k in keys] if "\v" in line else keys
+def key_columns(lines: Sequence[str]) -> list[list[str]]:
+    """Undoes `key_lines`."""
+    cells = (text := "\t".join(lines)).split("\t") if lines else []
+    if "\v" in text:
+        cells = [_ESCAPED.sub(lambda escape: chr(ord(escape[1]) - 32), cell) for cell in cells]
+    width = len(cells) // len(lines) if lines else 1
+    return [cells[place::width] for place in range(width)]

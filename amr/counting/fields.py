@@ -150,13 +150,12 @@ class FieldTotals(TextReader):
             return amount(value, partial(mark, path))
 
         bulk = None
-        if worth_numpy(len(text.data) // 8) and self.width < 2:
-            from amr.counting.table_totals import TableTotals
+        if worth_numpy(len(text.data) // 8):
+            from amr.counting.table_totals import SummedColumn, TableTotals
 
-            summed = places[-1] if self.summed else None
-            bulk = TableTotals(
-                table, places[: len(self.keys)], summed, partial(mark, self.paths[-1])
-            )
+            marks = (partial(mark, path) for path in self.summed)
+            summed = list(map(SummedColumn, places[len(self.keys) :], marks))
+            bulk = TableTotals(table, places[: len(self.keys)], summed, self.also_counts)
         for piece in table_slices(text, origin, _SLICE):
             if not (bulk and bulk.add(piece.data)):
                 columns, locate = piece.columns(task)
@@ -245,7 +244,7 @@ class _Totals:
         scale = UNIT if self._sums else 1
         totals = chain(map(scale.__mul__, self._whole.values()), self._exact.values())
         lines = field_values.key_lines(list(map(_as_texts, keys)))
-        return Tally.of(zip(lines, totals, strict=True), wide=bool(self._sums))
+        return Tally.of(zip(lines, totals, strict=True))
 
     def _add_quickly(self, columns: list[list[Any]]) -> bool:
         """Add in bulk, if keys are plain and numbers whole; otherwise return False."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from amr.common.checks import KIB
 from amr.counting import field_values
 from amr.engine.task.chunks import Chunk, Origin
 from amr.engine.task.task import Task
@@ -20,7 +21,9 @@ from amr.readers.lines import by_line, line_locator
 from amr.readers.pieces import Text
 from amr.readers.records import Locate, failing, numbered
 from amr.report import brief
+from amr.text.words import slices
 
+_SLICE = 128 * KIB
 _ANY = msgspec.json.Decoder(float_hook=json_records.exact_number)
 
 
@@ -30,7 +33,8 @@ def json_columns(
     """A column for each path. `found` gains those that a record has, and some others to suggest."""
     in_lines = text.layout.seekable
     whole = [(text.data, line_locator(text, origin))]
-    for data, locate in by_line(text, origin) if in_lines else whole:
+    cut = slices(text.data, _SLICE, whole_lines=True)
+    for data, locate in by_line(text, origin, cut) if in_lines else whole:
 
         def read_each(data: bytes = data, locate: Locate = locate) -> Chunk:
             on_error = failing(locate, task)
@@ -67,7 +71,7 @@ def _project(paths: tuple[str, ...], data: bytes, in_lines: bool) -> list[list[A
     columns = [list(map(get, records)) for get in getters]
     for path, values in zip(paths, columns, strict=True):
         joined = (".".join(names).encode() for names in pairwise(path.split(".")))
-        if "." in path and MISSING in values and any(j in data for j in joined):
+        if "." in path and not all(values) and MISSING in values and any(j in data for j in joined):
             return None  # a dot may be part of a name
     return columns
 

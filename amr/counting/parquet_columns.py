@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 from uuid import UUID
 
 from amr.counting.json_columns import rows_with
-from amr.engine.task.chunks import Chunk, Origin
+from amr.engine.task.chunks import Chunk, Origin, as_dicts
 from amr.engine.task.task import Task
 from amr.errors import InputError
 from amr.formats.json_paths import MISSING, not_found, paths_in
@@ -30,10 +29,10 @@ def parquet_columns(
         spelled.update({path: name + path[len(name) :] for path, name in names.items() if name})
         return list(dict.fromkeys(filter(None, names.values())))
 
-    for names, _, columns, locate in parquet.batches(piece, origin, choose):
+    for names, count, columns, locate in parquet.batches(piece, origin, choose):
         by_name = dict(zip(names, columns, strict=True))
         if not by_name.keys() >= set(spelled.values()):
-            records = list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
+            records = as_dicts(names, columns, count)
             rows, locate = rows_with(Chunk(records, locate), tuple(spelled.values()), task)
             by_name = {path: [row[path] for row in rows] for path in spelled.values()}
             found.update(paths_in(records[0]))

@@ -44,7 +44,7 @@ class SumTallies(_SortTallies):
 
     def sorted(self, lists: list[Sequence[Any]]) -> Tally:
         # A checkpoint plays back plain pairs.
-        return by_key([x if isinstance(x, Tally) else Tally.of(x, wide=True) for x in lists])
+        return by_key([x if isinstance(x, Tally) else Tally.of(x) for x in lists])
 
 
 class RankTallies(_SortTallies):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from amr.arrays import word_scan
 from amr.arrays.base import Array, gather
 from amr.arrays.decimals import MOST_DIGITS, decimals
-from amr.common.packed import Tally, are_wide
+from amr.common.packed import Tally
 from amr.counting import field_values
-from amr.counting.amounts import PLACES, MarkFinder
+from amr.counting.amounts import PLACES, MarkFinder, joined_amounts
 from amr.counting.tally_arrays import from_rows
 from amr.formats.table import Table
 
@@ -30,55 +31,14 @@ class _Cells(NamedTuple):
     lengths: Array
 
 
-class TableTotals:
-    """Counts rows by some columns, or sums another. `Table.columns` is the plain way to read."""
+class SummedColumn:
+    """Reads the numbers in one column."""
 
-    def __init__(
-        self, table: Table, keys: Sequence[int], summed: int | None, decimal_mark: MarkFinder
-    ) -> None:
-        self._find_mark, self._mark = decimal_mark, "."
-        self._table, self._keys, self._summed = table, keys, summed
-        self._pieces: dict[tuple[int, int], list[word_scan.Rows]] = {}
-        """By the width of their keys, and the decimal places of their amounts."""
-        self._bound = 0
+    def __init__(self, place: int, decimal_mark: MarkFinder) -> None:
+        self.place, self._find_mark, self._mark = place, decimal_mark, "."
 
-    def add(self, rows: bytes) -> bool:
-        """Add these rows if all are regular. Otherwise add nothing, and return False."""
-        rows = rows.replace(b"\r\n", b"\n") if b"\r" in rows else rows
-        text = b"".join([b"\n", rows, b"\n" * (not rows.endswith(b"\n")), word_scan.PADDING])
-        if (edges := _edges(text, self._table)) is None or _has_blank_rows(
-            text, edges, self._table
-        ):
-            return False
-        width = len(self._table.header)
-        keys = [_cells(text, edges, place, width) for place in self._keys]
-        amounts, places = np.ones(len(keys[0].starts), np.int64), 0
-        if self._summed is not None:
-            if not (found := self._amounts(text, _cells(text, edges, self._summed, width))):
-                return False
-            amounts, places = found
-        text, (starts, lengths) = (text, keys[0]) if len(keys) == 1 else _joined(text, keys)
-        bound = self._bound + int(np.abs(amounts).max()) * len(amounts)
-        size = next((size for size in word_scan.WIDTHS if size >= lengths.max()), None)
-        if size is None or bound >> 63:
-            return False
-        packed = word_scan.Rows(word_scan.pack(text, starts, lengths, size), amounts)
-        self._pieces.setdefault((size, places), []).append(packed)
-        self._bound = bound
-        return True
-
-    def tallies(self) -> list[Tally]:
-        """The totals, with keys as `field_values.key_lines` gives them. A key may recur."""
-        found = []
-        while self._pieces:
-            (_, places), pieces = self._pieces.popitem()
-            rows, totals = word_scan.merge(pieces)
-            if self._summed is not None:
-                totals = totals.astype(object) * 10 ** (PLACES - places)
-            found.append(_cleaned(from_rows(rows, totals)))
-        return found
-
-    def _amounts(self, text: bytes, cells: _Cells) -> tuple[Array, int] | None:
+    def amounts(self, text: bytes, cells: _Cells) -> tuple[Array, int] | None:
+        """The cells as integers, with how many of their digits are decimals; None if in doubt."""
         if not (found := decimals(text, *cells, self._mark)):
             self._mark = "," if self._mark == "." else "."  # for the next rows
             return None
@@ -93,15 +53,68 @@ class TableTotals:
         return values * 10 ** (most - places) if most else values, most
 
 
+class TableTotals:
+    """Counts rows by some columns, or sums others. `Table.columns` is the plain way to read."""
+
+    def __init__(
+        self, table: Table, keys: Sequence[int], summed: Sequence[SummedColumn], also_counts: bool
+    ) -> None:
+        self._table, self._keys, self._summed = table, keys, summed
+        self._counts = also_counts or not summed
+        self._pieces: dict[tuple[int, ...], list[word_scan.Rows]] = {}
+        """By the width of their keys, and the decimal places of each of their amounts."""
+        self._bound = 0
+
+    def add(self, rows: bytes) -> bool:
+        """Add these rows if all are regular. Otherwise add nothing, and return False."""
+        rows = rows.replace(b"\r\n", b"\n") if b"\r" in rows else rows
+        text = b"".join([b"\n", rows, b"\n" * (not rows.endswith(b"\n")), word_scan.PADDING])
+        edges, width = _edges(text, self._table), len(self._table.header)
+        if edges is None or _has_blank_rows(text, edges, self._table):
+            return False
+        keys = [_cells(text, edges, place, width) for place in self._keys]
+        found = [
+            each.amounts(text, _cells(text, edges, each.place, width)) for each in self._summed
+        ]
+        if not all(found):
+            return False
+        found += [(np.ones(len(keys[0].starts), np.int64), 0)] * self._counts
+        columns, places = zip(*filter(None, found), strict=True)
+        amounts = np.stack(columns, axis=1)
+        text, (starts, lengths) = (text, keys[0]) if len(keys) == 1 else _joined(text, keys)
+        bound = self._bound + int(np.abs(amounts).max()) * len(amounts)
+        size = next((size for size in word_scan.WIDTHS if size >= lengths.max()), None)
+        if size is None or bound >> 63:
+            return False
+        packed = word_scan.Rows(word_scan.pack(text, starts, lengths, size), amounts)
+        self._pieces.setdefault((size, *places), []).append(packed)
+        self._bound = bound
+        return True
+
+    def tallies(self) -> list[Tally]:
+        """The totals, with keys as `field_values.key_lines` gives them. A key may recur."""
+        found = []
+        while self._pieces:
+            (_, *places), pieces = self._pieces.popitem()
+            rows, totals = word_scan.merge(pieces)
+            units = [10 ** (PLACES - n) if self._summed else 1 for n in places]
+            if len(units) == 1:
+                found.append(from_rows(rows, totals[:, 0], units[0]))
+            else:
+                each = map(mul, totals.T.astype(object), units)
+                found.append(from_rows(rows, joined_amounts(each)))
+        return list(map(_cleaned, found))
+
+
 def _cleaned(raw: Tally) -> Tally:
     text = raw.text.replace(b"\xff", b"\t")
     padded = b" " in text and _PADDED(text)
     if not (padded or _CONTROL(raw.text)) and text.decode(errors="replace").encode() == text:
-        return Tally(text, raw.bounds, raw.counts)
+        return Tally(text, raw.bounds, raw.counts, raw.unit)
     rows = raw.text.replace(b"\xff", b"\0").decode(errors="replace").split("\n")[:-1]
     columns = zip(*(row.split("\0") for row in rows), strict=True)
     lines = field_values.key_lines([field_values.trimmed(list(cells)) for cells in columns])
-    return Tally.of(zip(lines, raw.counts, strict=True), are_wide([raw]))
+    return Tally.of(zip(lines, raw.totals(), strict=True))
 
 
 def _edges(text: bytes, table: Table) -> Array | None:

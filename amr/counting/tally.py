@@ -7,7 +7,7 @@ from itertools import chain
 from operator import itemgetter
 
 from amr.arrays import worth_numpy
-from amr.common.packed import Tally, are_wide
+from amr.common.packed import Tally
 from amr.engine.task.chunks import add_up
 
 
@@ -19,8 +19,8 @@ def by_key(tallies: Sequence[Tally]) -> Tally:
         return tally_arrays.by_key(tallies)
     totals: dict[str, int] = {}
     for tally in tallies:
-        add_up(totals, tally.texts(), tally.counts)
-    return Tally.of(sorted(totals.items()), are_wide(tallies))
+        add_up(totals, tally.texts(), tally.totals())
+    return Tally.of(sorted(totals.items()))
 
 
 def by_count(tallies: Sequence[Tally]) -> Tally:
@@ -30,7 +30,7 @@ def by_count(tallies: Sequence[Tally]) -> Tally:
 
         return tally_arrays.by_count(tallies)
     pairs = sorted(chain.from_iterable(tallies), key=itemgetter(1), reverse=True)
-    return Tally.of(pairs, are_wide(tallies))
+    return Tally.of(pairs)
 
 
 def _are_large(tallies: Sequence[Tally]) -> bool:

@@ -95,6 +95,8 @@ def to_utf8(data: bytes, codec: str | None) -> bytes:
 
 def count_undecodable(data: bytes) -> int:
     """The places where these bytes are not UTF-8."""
+    if data.isascii():
+        return 0
     # frostwork validates far faster than Python decodes. In slices, since it is slow to refuse.
     pieces = (piece + b"\n" for piece in slices(data, _CHECKED_AT_ONCE) if not piece.isascii())
     if all(autodetect_encoding(piece) == "UTF-8" for piece in pieces):

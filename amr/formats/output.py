@@ -94,6 +94,10 @@ class PlainTabs(Encoder):
 
     def encode(self, records: Sequence[Any]) -> bytes:
         if isinstance(records, Tally):  # no word holds a tab
+            if records.counts == records.counts[:1] * len(records):  # as in the long tail
+                return records.text.replace(
+                    b"\n", b"\t%d\n" % records.counts[0] if records else b""
+                )
             return records.text.replace(b"%", b"%%").replace(b"\n", b"\t%d\n") % (*records.counts,)
         width = len(self.columns or ())
         line = "\t".join(["%s"] * width) + "\n"

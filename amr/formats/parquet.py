@@ -17,7 +17,7 @@ from amr.formats.output import fields_of
 
 MAGIC = b"PAR1"
 _CONVERTED = re.compile(r"(?:^|: )(?:date|time|binary)")  # also inside lists and structs
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 2048
 _GROUP_BYTES, _GROUP_ROWS = 32 << 20, 128 * 1024
 
 

@@ -12,7 +12,8 @@ from amr.readers.base import TextReader
 from amr.readers.pieces import Text
 from amr.text.words import slices
 
-_SLICE = 64 * KIB  # its records stay in the CPU's cache from step to step
+_SLICE = 12 * KIB  # its records stay in the CPU's cache from step to step
+_FEWEST_LINES = 64  # to share what each step costs for a slice
 
 
 def line_locator(text: Text, origin: Origin) -> Callable[[int], Origin]:
@@ -34,9 +35,13 @@ def by_line(
     def locate_from(start: int, index: int) -> Origin:
         return locate(lines_before(start) + index)
 
-    for data in cut or slices(text.data, _SLICE, whole_lines=True):
+    for data in cut or slices(text.data, _slice_size(text.data), whole_lines=True):
         yield data, functools.partial(locate_from, start)
         start += len(data)
+
+
+def _slice_size(data: bytes) -> int:
+    return max(_SLICE, _FEWEST_LINES * _SLICE // (data.count(b"\n", 0, _SLICE) + 3))
 
 
 class Lines(TextReader):

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import accumulate
 from math import floor
 from typing import Any, NamedTuple
 
 from amr.common import checks
-from amr.engine.task.chunks import Chunk, Origin
+from amr.engine.task.chunks import Chunk, Origin, as_dicts
 from amr.engine.task.order import Span
 from amr.engine.task.parts import Part
 from amr.engine.task.task import Task
@@ -56,8 +56,7 @@ class Parquet(Reader):
 
     def read(self, piece: object, origin: Origin, task: Task) -> Iterator[Chunk]:
         for names, rows, columns, locate in batches(piece, origin, self._names):
-            cells = zip(*columns, strict=True) if columns else repeat((), rows)
-            yield Chunk(list(map(dict, map(zip, repeat(names), cells))), locate)
+            yield Chunk(as_dicts(names, columns, rows), locate)
 
     def _names(self, present: list[str]) -> Sequence[str]:
         if missing := [name for name in self.columns or () if name not in present]:

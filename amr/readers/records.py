@@ -7,11 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import Any, NamedTuple
 
 from amr.common.checks import KIB
-from amr.engine.task.chunks import Chunk, Origin
+from amr.engine.task.chunks import Chunk, Origin, as_dicts
 from amr.engine.task.reducer import function_identity
 from amr.engine.task.task import Task
 from amr.errors import InputError
@@ -26,7 +25,7 @@ from amr.readers.unread import Unread
 
 Locate = Callable[[int], Origin]
 
-_TABLE_SLICE = 64 * KIB
+_TABLE_SLICE = 24 * KIB
 
 
 @dataclass(frozen=True)
@@ -93,8 +92,8 @@ class Csv(TextReader):
         assert isinstance(text.layout, Table)
         for piece in table_slices(text, origin):
             columns, locate = piece.columns(task)
-            rows = zip(*columns, strict=True)
-            yield Chunk(list(map(dict, map(zip, repeat(text.layout.header), rows))), locate)
+            rows = len(columns[0]) if columns else 0
+            yield Chunk(as_dicts(text.layout.header, columns, rows), locate)
 
 
 class TableSlice(NamedTuple):

@@ -191,7 +191,8 @@ def variety(bench):
 def records(bench):
     people, sales = corpora.people(), corpora.sales()
     size = f"{people.stat().st_size / 1e6:.0f} MB of JSON Lines"
-    names = {"amr": "amr_names", "Pool + orjson": "pool_names", "dask.bag": "dask_names"}
+    names = {"amr": "amr_names", "amr, with type=": "amr_typed_names"}
+    names |= {"Pool + orjson": "pool_names", "dask.bag": "dask_names"}
     bench.race(f"{size}, a lambda", {n: [*RECORDS, f, people] for n, f in names.items()}, same)
     rivals = {"amr": [*AMR, "count", "--key", "name.first", people]}
     rivals |= {name: [*RECORDS, f"{name.lower()}_names", people] for name in ("Polars", "DuckDB")}

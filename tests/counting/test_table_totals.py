@@ -36,9 +36,9 @@ async def test_bulk_and_plain_totals_agree(monkeypatch):
     monkeypatch.setattr("amr.counting.fields._SLICE", 60)
     async with amr.Runtime(workers=0) as runtime:
         for _ in range(80):
-            grouping = FieldTotals(
-                *chance.choice([[("k",)], [("n", "k")], [("j",), ("n",)], [("k", "j"), ("n",)]])
-            )
+            keys = chance.choice([("k",), ("n", "k"), ("k", "j")])
+            summed = chance.choice([(), ("n",), ("n", "n")])
+            grouping = FieldTotals(keys, summed, also_counts=chance.random() < 0.3)
             document = amr.Document("t.csv", text := table(chance))
             flow = amr.Flow(amr.items([document])._plan.then(grouping).totals(SumTallies()))
             results = []
@@ -54,5 +54,5 @@ async def test_bulk_and_plain_totals_agree(monkeypatch):
 @given(st.lists(st.tuples(*[st.text("\0\t\n\v\f\r a+", max_size=3)] * 2), min_size=1))
 def test_lines_of_keys_sort_as_the_keys_do(rows):
     lines = field_values.key_lines(list(zip(*rows, strict=True)))
-    assert [tuple(field_values.keys_in(line)) for line in sorted(lines)] == sorted(rows)
+    assert list(zip(*field_values.key_columns(sorted(lines)), strict=True)) == sorted(rows)
     assert "\n" not in "".join(lines)

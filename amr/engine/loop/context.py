@@ -180,6 +180,7 @@ class Context:
             1 if merged_whole else sink.partitions(self.slots),
             retry=self.policy.retry,
             skip_errors=self.policy.skip_errors,
+            has_timeout=bool(self.policy.timeout),
             log_levels=None if builtin or not self.profile.pickles else (os.getpid(), self._levels),
         )
 

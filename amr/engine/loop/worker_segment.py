@@ -18,15 +18,14 @@ from amr.engine.task.finishing import Finish, deferred_parts
 from amr.engine.task.parts import Part
 from amr.engine.task.program import Program, TaskInput
 from amr.engine.task.reducer import Reducer
-from amr.engine.task.steps import Apply
+from amr.engine.task.steps import QUICK_CALL, Apply
 from amr.engine.task.task import Allotment, FailedAttempts, Output, Step, TaskResult
 from amr.report import StepReport, describe
 from amr.workers.executor import Interrupted
 from amr.workers.protocol import UNSTARTED
 
-_LONG_BATCH = 0.5
+_LONG_BATCH, _LONG_QUICK_BATCH = 0.5, 1.5
 _PATIENT_LINGER = 0.15  # fuller batches combine more, but a deadline would find more unfinished
-_TRIVIAL_CALL = 10e-6
 # Batches are this small at first, or when calls are slow. Then saving arguments costs little.
 _SMALL_BATCH, _SAVED_CALLS = 128 * KIB, 2000
 
@@ -78,7 +77,7 @@ class WorkerSegment:
         else:
             first = next((step for step in steps if not isinstance(step, Finish)), None)
             grain = first.size if isinstance(first, Call) else None
-            sizer = BatchSizer.for_user_code(min(most, 8 * MIB), grain or 1)
+            sizer = BatchSizer.for_user_code(most, grain or 1)
         if self._builtin and self._wants_long_batches and not context.policy.deadline:
             sizer.linger = _PATIENT_LINGER
         if context.profile.batch_seconds:
@@ -143,7 +142,9 @@ class WorkerSegment:
         while True:
             try:
                 async with self._state.around_attempts(parts):
-                    result = await self._attempt(parts, failures)
+                    result = await self._attempt(
+                        parts, failures, is_rerun=bool(failures or unexplained)
+                    )
                 if not result.unsaved_failure:
                     return result
                 self._saves_arguments = True
@@ -166,11 +167,13 @@ class WorkerSegment:
                 return None
             self._context.report.retries += 1
 
-    async def _attempt(self, parts: list[Part], failures: dict[int, FailedAttempts]) -> TaskResult:
+    async def _attempt(
+        self, parts: list[Part], failures: dict[int, FailedAttempts], is_rerun: bool
+    ) -> TaskResult:
         context, weight = self._context, sum(part.weight for part in parts)
         executor, folder = context.place(self._builtin, weight, self._state.first_stage)
         saved_calls = _SAVED_CALLS if weight < _SMALL_BATCH else 0
-        if failures or self._saves_arguments:
+        if is_rerun or self._saves_arguments:
             saved_calls = sys.maxsize
         is_recorded = self._state.journal.is_recording
         given = TaskInput(
@@ -186,14 +189,19 @@ class WorkerSegment:
         return result
 
     def _adapt(self, weight: int, result: TaskResult, waited: float) -> None:
-        sizer = self.inbox.sizer
+        sizer, context = self.inbox.sizer, self._context
         if self._paced_by_later_steps:
             sizer.observe(weight, result.seconds + waited)
         elif not result.deferred:
             # Longer batches combine more before the shuffle, but would keep other jobs waiting.
-            stretch = self._wants_long_batches and self._context.resources.jobs == 1
-            seconds = result.seconds * (sizer.seconds / _LONG_BATCH if stretch else 1)
-            sizer.observe(weight, seconds, trivial=result.slowest_calls < _TRIVIAL_CALL)
+            stretch = self._wants_long_batches and context.resources.jobs == 1
+            are_quick = result.slowest_calls < QUICK_CALL
+            is_cheap_to_lose = are_quick and not (
+                context.policy.deadline or context.is_checkpointed
+            )
+            longest = _LONG_QUICK_BATCH if is_cheap_to_lose else _LONG_BATCH
+            seconds = result.seconds * (sizer.seconds / longest if stretch else 1)
+            sizer.observe(weight, seconds, trivial=are_quick)
 
 
 def _add_up(total: StepReport, more: StepReport) -> None:

@@ -6,7 +6,8 @@ import copy
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, repeat
+from itertools import chain, count, islice, repeat
+from operator import add
 from typing import Any
 
 from amr.common.copying import Copier, is_frozen
@@ -128,7 +129,7 @@ class Join(GroupByKey):
 
         def right_side() -> Iterator[Columns]:
             for piece in pieces:
-                if piece.branch >= self.right_branches:
+                if piece.label >= self.right_branches:
                     first_left.append(piece)
                     return
                 yield piece
@@ -166,27 +167,42 @@ class _DeepCopier(Copier):
 
 
 class FirstSeen(Hashed):
-    """`distinct`: yields (place in the input, record), which a sort then puts back in order."""
+    """`distinct`: yields (place in the input, record), which a sort then puts back in order.
+
+    Places are too wide to pickle quickly, so a task sends them as offsets from its label.
+    """
 
     merge_at = 16
 
     def identity(self) -> object:
         return "FirstSeen"
 
+    def label(self, task: Task) -> int:
+        return ((task.settings.branch << 120) + int(task.start * (1 << 64))) << 40
+
     def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
-        places = _places(task)
-
         def note(table: Table, keys: Sequence[object]) -> None:
-            deque(map(table.setdefault, keys, places), maxlen=0)
+            table.update(zip(keys, repeat(None)))
 
-        return tables(note, ((keys,) for keys in checked_keys(chunks, task)), task)
+        offsets = count()
+        for keys, _ in tables(note, ((keys,) for keys in checked_keys(chunks, task)), task):
+            yield keys, list(islice(offsets, len(keys)))
 
-    def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
+    def absorb(self, table: Table, keys: list[Any], values: Iterable[Any]) -> None:
         deque(map(table.setdefault, keys, values), maxlen=0)
+
+    def table(self, pieces: Iterable[Columns], task: Task) -> Table:
+        table: Table = {}
+        for keys, values, label in pieces:
+            self.absorb(table, keys, self._with_places(values, label) if label else values)
+        return table
 
     def rows(self, pieces: Iterator[Columns], task: Task) -> Iterable[Any]:
         table = self.table(pieces, task)
         return zip(table.values(), table, strict=True)
+
+    def _with_places(self, values: list[Any], label: int) -> Iterator[Any]:
+        return map(add, values, repeat(label))
 
 
 class FirstByKey(FirstSeen):
@@ -196,17 +212,15 @@ class FirstByKey(FirstSeen):
         return "FirstByKey"
 
     def columns(self, chunks: Iterator[Chunk], task: Task) -> ColumnBatches:
-        places = _places(task)
+        offsets = count()
 
         def note(table: Table, keys: list[Any], records: list[Any]) -> None:
-            self.absorb(table, keys, list(zip(places, records, strict=False)))
+            self.absorb(table, keys, zip(offsets, records, strict=False))
 
         return tables(note, checked_pairs(chunks, task), task)
 
     def rows(self, pieces: Iterator[Columns], task: Task) -> Iterable[Any]:
         return self.table(pieces, task).values()
 
-
-def _places(task: Task) -> Iterator[int]:
-    """Numbers for a task's records that are in input order, across tasks."""
-    return count(((task.settings.branch << 120) + int(task.start * (1 << 64))) << 40)
+    def _with_places(self, values: list[Any], label: int) -> Iterator[Any]:
+        return ((label + offset, record) for offset, record in values)

@@ -30,7 +30,8 @@ class Columns(NamedTuple):
 
     keys: list[Any]
     values: list[Any]
-    branch: int
+    label: int
+    """What `Hashed.label` said of its task."""
 
 
 class Hashed(Reducer):
@@ -43,6 +44,10 @@ class Hashed(Reducer):
         """What a batch sends on, in batches that fit in memory. By default, every pair."""
         pieces = (Columns(keys, values, 0) for keys, values in checked_pairs(chunks, task))
         return ((keys, values) for keys, values, _ in _regrouped(pieces, task.memory // 4))
+
+    def label(self, task: Task) -> int:
+        """A number that goes with each of a task's pieces: by default, that of its branch."""
+        return task.settings.branch
 
     def absorb(self, table: Table, keys: list[Any], values: list[Any]) -> None:
         """Take one piece into a bucket's table."""
@@ -61,7 +66,7 @@ class Hashed(Reducer):
     def combine(self, chunks: Iterator[Chunk], task: Task) -> Iterator[tuple[int, Block]]:
         partitions = task.settings.partitions
         for keys, values in self.columns(chunks, task):
-            pieces = _scatter(keys, values, task.settings.branch, BUCKETS)
+            pieces = _scatter(keys, values, self.label(task), BUCKETS)
             for partition in range(partitions):
                 first, stop = (BUCKETS * n // partitions for n in (partition, partition + 1))
                 if any(mine := pieces[first:stop]):
@@ -98,8 +103,8 @@ class Hashed(Reducer):
                 yield from in_lists(self.rows(_pieces(blocks, bucket), task))
             return
         divisor, finer = divisors[0], []
-        for keys, values, branch in _regrouped(_pieces(blocks, bucket), task.memory // 4):
-            finer.append(write_block(_scatter(keys, values, branch, divisor), 0, task.folder))
+        for keys, values, label in _regrouped(_pieces(blocks, bucket), task.memory // 4):
+            finer.append(write_block(_scatter(keys, values, label, divisor), 0, task.folder))
         for part in range(divisor):
             # What will not divide is one hot key.
             divides = sum(block.piece_size(part) for block in finer) < 0.8 * size
@@ -136,21 +141,21 @@ def _pieces(blocks: Iterable[Block], bucket: int) -> Iterator[Columns]:
     return (Columns(*piece) for block in blocks if (piece := block.load(bucket)))
 
 
-def _scatter(keys: list[Any], values: list[Any], branch: int, count: int) -> list[Any]:
+def _scatter(keys: list[Any], values: list[Any], label: int, count: int) -> list[Any]:
     homes = list(map(mod, stable_hashes(keys), repeat(count)))
     scattered = []
     for column in (keys, values):
         buckets: list[list[Any]] = [[] for _ in range(count)]
         deque(map(list.append, map(buckets.__getitem__, homes), column), maxlen=0)
         scattered.append(buckets)
-    return [(k, v, branch) if k else None for k, v in zip(*scattered, strict=True)]
+    return [(k, v, label) if k else None for k, v in zip(*scattered, strict=True)]
 
 
 def _regrouped(pieces: Iterable[Columns], most: int) -> Iterator[Columns]:
     def weight_of(piece: Columns) -> int:
         return weigh_all(piece.keys) + weigh_all(piece.values) + 32 * len(piece.keys)
 
-    for branch, same in groupby(pieces, attrgetter("branch")):
+    for label, same in groupby(pieces, attrgetter("label")):
         for some in batches(same, weight_of, most):
             keys, values, _ = zip(*some, strict=True)
-            yield Columns(concatenated(keys), concatenated(values), branch)
+            yield Columns(concatenated(keys), concatenated(values), label)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import accumulate, chain, compress, groupby, islice, repeat
-from operator import add, iadd, itemgetter
+from operator import add, iadd, itemgetter, setitem
 from typing import Any, NamedTuple, TypeVar
 
 from amr.common.checks import MIB
@@ -131,6 +132,16 @@ def concatenated(lists: Iterable[Iterable[T]]) -> list[T]:
 
 def column(rows: Iterable[Any], place: int) -> list[Any]:
     return list(map(itemgetter(place), rows))
+
+
+def as_dicts(
+    names: Sequence[str], columns: Sequence[Sequence[Any]], count: int
+) -> list[dict[str, Any]]:
+    """A dict for each of so many rows. Filling copies of one is twice as fast as `dict(zip())`."""
+    rows: list[dict[str, Any]] = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
+    for name, values in zip(names, columns, strict=True):
+        deque(map(setitem, rows, repeat(name), values), maxlen=0)
+    return rows
 
 
 def add_up(table: dict[Any, Any], keys: Iterable[object], numbers: Iterable[object]) -> None:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from amr.common.copying import SavedArguments, SavedState, is_frozen
@@ -35,7 +35,9 @@ Recover = Callable[[int, FailedAttempts], Any]
 """From the index of a call that has failed to its result, or DROPPED."""
 
 _FEW = 256
-_STRIDE = 24  # calls between looks at the clock
+_STRIDE, _QUICK_STRIDE = 24, 96  # calls between looks at the clock
+QUICK_CALL = 10e-6
+"""Seconds. Making such calls again costs less than the care that slower ones get."""
 
 
 class _Runner(NamedTuple):
@@ -66,6 +68,7 @@ class Apply(Call):
         first = number = task.number_calls()
         count = 16  # calls between looks at how much they return
         results_of = ReusedResults()
+        is_timed, are_quick = bool(timeout or task.settings.has_timeout), False
         for chunk in chunks:
             arguments, start = self.arguments(chunk), 0
             while start < len(arguments.records):
@@ -80,8 +83,12 @@ class Apply(Call):
                 if self.verb == "map" and (number == first or results_of.reuses):
                     call = partial(results_of.call, call)
                 task.cursor[TIMEOUT], started = timeout, time.perf_counter()
-                results, any_dropped = _call_each(call, some, number, recover, task)
-                figures.seconds += time.perf_counter() - started
+                is_tracked = is_timed or not are_quick or number - first < task.saved_calls
+                results, any_dropped = _call_each(
+                    call, some, number, recover, task, is_tracked=is_tracked
+                )
+                figures.seconds += (seconds := time.perf_counter() - started)
+                are_quick = seconds < QUICK_CALL * len(results)
                 figures.done += len(results) - (any_dropped and sum(r is DROPPED for r in results))
                 start, number = start + len(results), number + len(results)
                 if len(results) == count or len(results) < len(some.records):
@@ -219,36 +226,48 @@ def _call_each(
     recover: Recover,
     task: Task,
     to_the_end: bool = False,
+    is_tracked: bool = True,
 ) -> tuple[list[Any], bool]:
-    """Results for the first arguments, and whether any is DROPPED. This is the hot loop."""
+    """Results for the first arguments, and whether any is DROPPED. This is the hot loop.
+
+    Only tracked calls show in the cursor. If the worker dies in another, the batch runs again with
+    all of them tracked.
+    """
     results: list[Any] = []
-    append, cursor, increments = results.append, task.cursor, task.increments
-    earlier, records, clock = task.earlier_failures, arguments.records, time.perf_counter
+    cursor, increments, earlier = task.cursor, task.increments, task.earlier_failures
+    records, clock = arguments.records, time.perf_counter
     most, until = (len(records), math.inf) if to_the_end else task.next_slice(len(records))
+
+    def tracked(argument: object) -> Any:
+        cursor[CALL] = number = first + len(results)
+        if earlier and number in earlier:
+            raise _FailedEarlier
+        return call(argument)
+
+    attempt, stride = (tracked, _STRIDE) if is_tracked else (call, _QUICK_STRIDE)
     any_dropped, started = False, clock()
-    numbered = enumerate(records if most == len(records) else records[:most], first)
-    for _ in range(0, most, _STRIDE):
-        for number, argument in islice(numbered, _STRIDE):
-            cursor[CALL] = number
-            if earlier and number in earlier:
-                failed = earlier[number]
-            else:
-                try:
-                    append(call(argument))
-                    if increments:
-                        task.credit(arguments, number - first)
-                    continue
-                except BaseException as error:
-                    failed = FailedAttempts(1, error)
-            append(recover(number - first, failed))
-            failed.error.__traceback__ = None  # it refers to this frame, and so to every record
-            task.saved_calls = sys.maxsize
-            any_dropped |= results[-1] is DROPPED
+    for start in range(0, most, stride):
+        for argument in records[start : min(start + stride, most)]:
+            try:
+                results.append(attempt(argument))
+                if increments:
+                    task.credit(arguments, len(results) - 1)
+            except BaseException as error:
+                cursor[CALL] = number = first + len(results)
+                failed = earlier.get(number) or FailedAttempts(1, error)
+                results.append(recover(len(results), failed))
+                failed.error.__traceback__ = None  # it refers to this frame, and so to every record
+                task.saved_calls, attempt = sys.maxsize, tracked
+                any_dropped |= results[-1] is DROPPED
         if clock() > until:
             break
     cursor[CALL] = UNTIMED
     task.result.slowest_calls = max(task.result.slowest_calls, (clock() - started) / len(results))
     return results, any_dropped
+
+
+class _FailedEarlier(Exception):
+    """Stands for the attempt at a call that ended an earlier run of the batch."""
 
 
 def _retry(

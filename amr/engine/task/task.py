@@ -38,6 +38,7 @@ class TaskSettings:
     branch: int = 0
     retry: RetryPolicy = field(default_factory=RetryPolicy)
     skip_errors: bool = False
+    has_timeout: bool = False
     is_last: bool = True
     """Whether this is the last segment of its stage."""
     separate_inputs: bool = False

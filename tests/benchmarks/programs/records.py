@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from operator import add, itemgetter
 
 CORES = len(os.sched_getaffinity(0))
@@ -17,6 +18,22 @@ def amr_names(path):
     import amr
 
     show(amr.run(amr.files(path).jsonl().map(lambda p: p["name"]["first"]).frequencies()).items())
+
+
+@dataclass
+class Name:
+    first: str
+
+
+@dataclass
+class Person:
+    name: Name
+
+
+def amr_typed_names(path):
+    import amr
+
+    show(amr.run(amr.files(path).jsonl(Person).map(lambda p: p.name.first).frequencies()).items())
 
 
 def dask_names(path):
