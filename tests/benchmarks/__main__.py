@@ -261,6 +261,23 @@ def embedding(bench):
     bench.gauge([*GAUGES, "embedding", corpora.text("en", 400)])
 
 
+def shares(bench):
+    if not (saved := bench.saved_pages):
+        bench.note("no open-web pages: pass --pages FOLDER")
+        return
+    for name in "ab":
+        (bench.folder / name).mkdir()
+    with (
+        corpora.served(bench.folder / "a", saved) as web_origin,
+        corpora.served(bench.folder / "b", corpora.linked_site()) as site,
+        corpora.served(bench.folder) as origin,
+    ):
+        urls = corpora.url_list(bench.folder, web_origin, 15, sorted(saved.iterdir()), saved)
+        pages = urls, corpora.url_list(bench.folder, origin), f"{site}/start.html"
+        files = corpora.text("en", 400), corpora.people(), corpora.sales()
+        bench.gauge([*GAUGES, "shares", *pages, *files])
+
+
 def soak(bench):
     bench.gauge([*GAUGES, "soak"])
 
@@ -371,7 +388,8 @@ def checkpoints(bench):
 
 
 SECTIONS = [web, pages, crawl, small, text, scale, variety, records, coroutines, operators, spill]
-SECTIONS += [services, windows, parquet, embedding, soak, index, streaming, cluster, checkpoints]
+SECTIONS += [services, windows, parquet, embedding, shares, soak, index, streaming, cluster]
+SECTIONS += [checkpoints]
 
 
 def main():

@@ -25,6 +25,7 @@ from amr.workers.executor import Interrupted
 from amr.workers.protocol import UNSTARTED
 
 _LONG_BATCH, _LONG_QUICK_BATCH = 0.5, 1.5
+_PROBE_WAIT = 0.003
 _PATIENT_LINGER = 0.15  # fuller batches combine more, but a deadline would find more unfinished
 # Batches are this small at first, or when calls are slow. Then saving arguments costs little.
 _SMALL_BATCH, _SAVED_CALLS = 128 * KIB, 2000
@@ -93,6 +94,8 @@ class WorkerSegment:
         size = self._context.profile.queued_per_slot * slots
         lanes, freed = anyio.Semaphore(size, fast_acquire=True), Signal()
 
+        is_probe = not self._builtin
+
         async def process(parts: list[Part]) -> None:
             await self._process(parts)
             lanes.release()
@@ -104,6 +107,9 @@ class WorkerSegment:
                 await self._state.sink.room_to_work(self._state.branch)
                 if parts := await self.inbox.take(slots):
                     attempts.start_soon(process, parts)
+                    if is_probe:  # if it is quick, one batch can take the rest
+                        await freed.wait_at_most(_PROBE_WAIT)
+                    is_probe = False
                     continue
                 lanes.release()
                 if lanes.value == size:
@@ -201,7 +207,8 @@ class WorkerSegment:
             )
             longest = _LONG_QUICK_BATCH if is_cheap_to_lose else _LONG_BATCH
             seconds = result.seconds * (sizer.seconds / longest if stretch else 1)
-            sizer.observe(weight, seconds, trivial=are_quick)
+            # A function's first call is slower than the rest.
+            sizer.observe(weight, seconds, trivial=result.slowest_calls < 3 * QUICK_CALL)
 
 
 def _add_up(total: StepReport, more: StepReport) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import anyio
+from xxhash import xxh3_128
 
 from amr.engine.loop.feed import Feed
 from amr.formats import decoding, sitemap
@@ -100,8 +101,8 @@ class PageFetcher:
 
 def _digest_and_head(blob: Blob) -> tuple[bytes, bytes]:
     if isinstance(blob, InMemory):
-        return hashlib.sha256(blob.data).digest()[:16], blob.data[: decoding.HEAD]
+        return xxh3_128(blob.data).digest(), blob.data[: decoding.HEAD]
     with blob.open() as file:
         head = file.read(decoding.HEAD)
         file.seek(0)
-        return hashlib.file_digest(file, "sha256").digest()[:16], head  # type: ignore[call-overload]
+        return hashlib.file_digest(file, xxh3_128).digest(), head  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 import uvloop
 
 import amr
@@ -37,7 +38,7 @@ async def embedding(text):
         print(f"worst loop lag, 400 MB job: {await worst_lag(runtime.run(large)):.1f} ms")
         print(f"worst loop lag, a million keys: {await worst_lag(runtime.run(million)):.1f} ms")
         times = [await timed(runtime.run(small)) for _ in range(500)]
-        print(f"10 items on a warm runtime, median: {statistics.median(times):.2f} ms")
+        print(f"10 items on a warm runtime: {spread_of(times)}")
         async with runtime.start(amr.files([text] * 50).words().frequencies()):
             await asyncio.sleep(0.5)
             times = [await timed(runtime.run(small)) for _ in range(100)]
@@ -46,6 +47,34 @@ async def embedding(text):
             await asyncio.sleep(1)
             cancelled = time.perf_counter()
         print(f"from cancel to CPU work stopped: {time.perf_counter() - cancelled:.2f} s")
+
+
+async def shares(web_urls, documentation_urls, start, text, people, sales):
+    """The caller's share of the CPU once it and its workers have started."""
+
+    def cpu():
+        workers = (child.cpu_times() for child in psutil.Process().children())
+        return time.process_time(), sum(times.user + times.system for times in workers)
+
+    def words_of(documents):
+        return documents.words().frequencies().top(20)
+
+    flows = {
+        "open-web pages": words_of(amr.urls(Path(web_urls).read_text().split())),
+        "documentation pages": words_of(amr.urls(Path(documentation_urls).read_text().split())),
+        "a crawl": words_of(amr.crawl(start, exclude="*.txt")),
+        "text": words_of(amr.files(text)),
+        "JSON Lines": amr.files(people).jsonl().map(lambda p: p["name"]["first"]).frequencies(),
+        "CSV": amr.files(sales).csv().map(lambda row: row["week"]).frequencies(),
+    }
+    async with amr.Runtime(allow_private=True) as runtime:
+        for name, flow in flows.items():
+            await runtime.run(flow, deadline=1)
+            before = cpu()
+            await runtime.run(flow)
+            caller, workers = (now - then for now, then in zip(cpu(), before, strict=True))
+            share = caller / (caller + workers)
+            print(f"{name}: the caller has {share:.0%} of the CPU, so {1 / share:.0f} cores")
 
 
 async def soak():
