@@ -38,10 +38,6 @@ def _group(*decorators: Any) -> Callable[[F], F]:
     return decorate
 
 
-def _option(*names: str, says: str, metavar: str | None = None, **settings: Any) -> Any:
-    return click.option(*names, help=says, metavar=metavar, **settings)
-
-
 def number(name: str, says: str, least: int = 1) -> Callable[[F], F]:
     def check(context: click.Context, parameter: click.Parameter, value: int | None) -> int | None:
         with usage_errors():
@@ -51,93 +47,109 @@ def number(name: str, says: str, least: int = 1) -> Callable[[F], F]:
 
 
 words = _group(
-    _option(
+    click.option(
         "--tokenizer",
         type=click.Choice(TOKENIZERS, case_sensitive=False),
-        says="Unicode's words in any script (default), whatever stands between spaces, "
+        help="Unicode's words in any script (default), whatever stands between spaces, "
         "or Japanese morphology.",
     ),
-    _option("--keep-case", is_flag=True, says="Do not lower-case words."),
-    _option("--nouns", is_flag=True, says="Japanese content nouns only; implies --tokenizer ja."),
-    _option(
+    click.option("--keep-case", is_flag=True, help="Do not lower-case words."),
+    click.option(
+        "--nouns", is_flag=True, help="Japanese content nouns only; implies --tokenizer ja."
+    ),
+    click.option(
         "--stopwords",
         metavar="LANGUAGE|FILE",
         multiple=True,
-        says="Leave out function words, as with en,de or the words in a file. Repeat it for more.",
+        help="Leave out function words, as with en,de or the words in a file. Repeat it for more.",
     ),
     number("--min-length", "Leave out words of fewer characters."),
     number("--ngram", "Take runs of N neighbouring words of a sentence."),
 )
 
 content = _group(
-    _option("--main", is_flag=True, says="Only a page's main text, without menus and footers."),
-    _option("--select", metavar="CSS", multiple=True, says="Only these parts of a page."),
-    _option("--drop", metavar="CSS", multiple=True, says="Not these parts of a page."),
-    _option("--field", metavar="PATH", says="Only this field of JSON, or column of a table."),
+    click.option(
+        "--main", is_flag=True, help="Only a page's main text, without menus and footers."
+    ),
+    click.option("--select", metavar="CSS", multiple=True, help="Only these parts of a page."),
+    click.option("--drop", metavar="CSS", multiple=True, help="Not these parts of a page."),
+    click.option("--field", metavar="PATH", help="Only this field of JSON, or column of a table."),
 )
 
 crawling = _group(
-    _option("--crawl", is_flag=True, says="Follow links and sitemaps within each URL's folder."),
+    click.option(
+        "--crawl", is_flag=True, help="Follow links and sitemaps within each URL's folder."
+    ),
     number("--depth", "Follow at most N links from a start.", least=0),
     number("--max-pages", f"Read at most N pages ({MAX_PAGES:,})."),
-    _option("--ignore-robots", is_flag=True, says="Do not obey robots.txt."),
+    click.option("--ignore-robots", is_flag=True, help="Do not obey robots.txt."),
 )
 
 results = _group(
     number("--top", "Only the first N rows (default: 20 in a table or chart, otherwise all)."),
-    _option(
+    click.option(
         "--format",
         type=click.Choice(FORMATS, case_sensitive=False),
-        says="Default: a table on a terminal, by the suffix of -o, otherwise tsv.",
+        help="Default: a table on a terminal, by the suffix of -o, otherwise tsv.",
     ),
-    _option("-o", "--output", metavar="FILE", says="Write here, atomically; s3:// works too."),
+    click.option("-o", "--output", metavar="FILE", help="Write here, atomically; s3:// works too."),
 )
 
-max_bytes: Callable[[Any], Any] = _option(
+max_bytes: Callable[[Any], Any] = click.option(
     "--max-bytes",
     metavar="SIZE",
     default="64MiB",
-    says="The largest response or inflated zip (64MiB).",
+    help="The largest response or inflated zip (64MiB).",
 )
 
 inputs = _group(
     click.argument("inputs", metavar="INPUT...", nargs=-1),
-    _option(
+    click.option(
         "-i",
         "--inputs-from",
         metavar="FILE",
         multiple=True,
-        says="Read inputs from here: one a line, or a table's column of URLs.",
+        help="Read inputs from here: one a line, or a table's column of URLs.",
     ),
-    _option(
-        "--include", metavar="GLOB", multiple=True, says="Count only such paths, of those found."
+    click.option(
+        "--include", metavar="GLOB", multiple=True, help="Count only such paths, of those found."
     ),
-    _option("--exclude", metavar="GLOB", multiple=True, says="Do not read such paths."),
-    _option("--encoding", metavar="NAME", says="Decode with this, whatever inputs declare."),
-    _option("-H", "--header", metavar="'NAME: VALUE'", multiple=True, says="Send an HTTP header."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Do not read such paths."),
+    click.option("--encoding", metavar="NAME", help="Decode with this, whatever inputs declare."),
+    click.option(
+        "-H", "--header", metavar="'NAME: VALUE'", multiple=True, help="Send an HTTP header."
+    ),
     max_bytes,
 )
 
-quiet: Callable[[Any], Any] = _option(
-    "-q", "--quiet", is_flag=True, says="No progress or notes; only errors."
+quiet: Callable[[Any], Any] = click.option(
+    "-q", "--quiet", is_flag=True, help="No progress or notes; only errors."
 )
 
 running = _group(
     number("--workers", "Worker processes (default: one for each core).", least=0),
-    _option("--memory", metavar="SIZE", says="Spill to disk beyond this (256MiB for each worker)."),
+    click.option(
+        "--memory", metavar="SIZE", help="Spill to disk beyond this (256MiB for each worker)."
+    ),
     number("--concurrency", "Fetches in flight (100)."),
     number("--per-host", "Fetches in flight to one host (20; in a crawl of a public one, 8)."),
-    _option(
-        "--rate", "per_host_rate", metavar="N", type=float, says="Requests a second to one host."
+    click.option(
+        "--rate", "per_host_rate", metavar="N", type=float, help="Requests a second to one host."
     ),
     number("--retries", "Further attempts at an input that fails (3).", least=0),
-    _option("--timeout", metavar="SECONDS", type=float, says="For each attempt at a fetch (30)."),
-    _option("--checkpoint", metavar="DIR", says="Resume from here, and redo only what changed."),
-    _option("--prune", is_flag=True, says="Delete what this run does not use from the checkpoint."),
-    _option("--cluster", metavar="ADDRESS", says="Run on this Dask scheduler's workers."),
-    _option("--report", metavar="FILE", says="Write the job's report here, as JSON."),
+    click.option(
+        "--timeout", metavar="SECONDS", type=float, help="For each attempt at a fetch (30)."
+    ),
+    click.option(
+        "--checkpoint", metavar="DIR", help="Resume from here, and redo only what changed."
+    ),
+    click.option(
+        "--prune", is_flag=True, help="Delete what this run does not use from the checkpoint."
+    ),
+    click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
+    click.option("--report", metavar="FILE", help="Write the job's report here, as JSON."),
     quiet,
-    _option("-v", "--verbose", is_flag=True, says="Log retries, and sum up at the end."),
+    click.option("-v", "--verbose", is_flag=True, help="Log retries, and sum up at the end."),
 )
 
 INPUT_HELP = """An INPUT is a URL, file, folder, glob, s3:// location, or - for standard input.

@@ -22,6 +22,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from amr.common.own_code import is_own_class
+from amr.common.records import field_names
 
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -54,7 +55,7 @@ def mutable_kind(cls: type) -> Kind:
             (base.__module__.partition(".")[0], base.__name__)
         ):
             return kind
-    is_record = any(hasattr(cls, mark) for mark in _RECORD_MARKS) and not issubclass(cls, Enum)
+    is_record = field_names(cls) is not None and not issubclass(cls, Enum)
     return _ATTRIBUTES if is_record else None
 
 
@@ -145,7 +146,6 @@ def _write_markup(element: Any, contents: Any) -> None:
     element.attrib.update(contents.attrib)
 
 
-_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__struct_fields__", "model_fields")
 _ATTRIBUTES = Container(_read_attributes, _write_attributes)
 _BUILT_IN: dict[type, Container | Buffer] = {
     tuple: Container(list, lambda *_: None),

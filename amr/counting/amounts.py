@@ -6,13 +6,11 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Context, Decimal
-from typing import TypeVar
+from typing import Any
 
 from amr.errors import InputError
 from amr.formats.json_paths import MISSING
 from amr.report import brief
-
-T = TypeVar("T")
 
 PLACES = 24
 UNIT: int = 10**PLACES
@@ -126,12 +124,12 @@ def packed(amounts: Sequence[int]) -> int:
     """Several amounts as one integer. Such integers add up each amount, and sort by the first."""
     if len(amounts) > 1 and max(map(abs, amounts)) >= _TOO_LARGE:
         raise InputError("cannot sum a number of over 60 digits beside another sum or a count")
-    return joined_amounts(amounts)
+    return int(joined_amounts(amounts))
 
 
-def joined_amounts(amounts: Iterable[T]) -> T:
+def joined_amounts(amounts: Iterable[Any]) -> Any:
     """`packed` without its check, which also takes an array for each amount."""
-    return functools.reduce(lambda high, low: (high << _WIDTH) + low, amounts)  # type: ignore[operator]
+    return functools.reduce(lambda high, low: (high << _WIDTH) + low, amounts)
 
 
 def unpacked(totals: list[int], count: int) -> list[list[int]]:

@@ -59,8 +59,6 @@ def by_key(tallies: Sequence[Tally]) -> Tally:
 
 def by_count(tallies: Sequence[Tally]) -> Tally:
     lines, (counts, unit) = Lines.of(tallies), _counts(tallies)
-    if (counts[:-1] >= counts[1:]).all():  # as in the long tail of words that occur once
-        return tally_of(np.frombuffer(lines.text, np.uint8)[:-CELL], lines.lengths, counts, unit)
     if counts.dtype == object:
         order = np.array(sorted(range(len(counts)), key=counts.tolist().__getitem__, reverse=True))
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import dataclasses
 import io
 import json
 import re
@@ -15,6 +14,7 @@ from typing import Any
 
 from amr.common.packed import Tally
 from amr.common.read_ahead import refuse_table
+from amr.common.records import field_names
 from amr.errors import UsageError
 from amr.report import brief
 
@@ -94,10 +94,6 @@ class PlainTabs(Encoder):
 
     def encode(self, records: Sequence[Any]) -> bytes:
         if isinstance(records, Tally):  # no word holds a tab
-            if records.counts == records.counts[:1] * len(records):  # as in the long tail
-                return records.text.replace(
-                    b"\n", b"\t%d\n" % records.counts[0] if records else b""
-                )
             return records.text.replace(b"%", b"%%").replace(b"\n", b"\t%d\n") % (*records.counts,)
         width = len(self.columns or ())
         line = "\t".join(["%s"] * width) + "\n"
@@ -164,13 +160,9 @@ def fields_of(record: Any) -> Mapping[str, Any] | None:
         refuse_table(record, "a record")
         dump = getattr(record, "model_dump", None)
         return dict(dump(mode="json") if dump else record)
-    if attributes := getattr(record, "__attrs_attrs__", None):
-        return {field.name: getattr(record, field.name) for field in attributes}
     if isinstance(record, SimpleNamespace):
         return vars(record)
-    if dataclasses.is_dataclass(record):
-        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    names = getattr(record, "_fields", None) or getattr(record, "__struct_fields__", None)
+    names = field_names(type(record)) or getattr(record, "_fields", None)  # as a database's row has
     return {name: getattr(record, name) for name in names} if names else None
 
 

@@ -21,6 +21,7 @@ from amr.readers.words import DocumentWords
 from amr.text.words import Tokenizer, slices
 
 if TYPE_CHECKING:
+    from amr.arrays.base import Array
     from amr.index.pages import Postings
 
 _BUCKET_BITS = 5
@@ -141,42 +142,56 @@ class _Batch:
     def blocks(self, task: Task) -> Iterator[tuple[int, Block]]:
         import numpy as np
 
-        from amr.index import pages, parts
         from amr.text.word_ids import Vocabulary
 
         if not self._started and not self._texts:
             return
-        vocabulary, count = Vocabulary(self._tokenizer), len(self._started) + 1
+        vocabulary = Vocabulary(self._tokenizer)
         numbers, ends = vocabulary.number(self._texts or [b""])
         sizes = np.diff(ends, prepend=0)
-        lengths = np.bincount(self._owners or [0], sizes, count).astype(np.intp)
-        passages = []
-        buckets: list[Postings | None] = [None] * _BUCKETS
-        if len(numbers):
-            offsets = lengths - lengths.cumsum()
-            offsets[0] = self._continues_at
-            positions = np.arange(len(numbers)) + offsets.repeat(lengths)
-            documents = np.arange(-1, count - 1, dtype=np.int32).repeat(lengths)
-            firsts = (ends - sizes).compress(sizes)
-            starts = documents.take(firsts).astype(np.int64) << store.POSITION_BITS
-            starts += positions.take(firsts)
-            texts = (isal_zlib.compress(text, 1) for text in compress(self._texts, sizes.tolist()))
-            passages = list(
-                zip(starts.tolist(), sizes.compress(sizes).tolist(), texts, strict=True)
-            )
-            occurrences = vocabulary.words, numbers, documents, positions
-            if parts.are_indexed(self._tokenizer):
-                occurrences = parts.with_parts(*occurrences)
-            postings = pages.invert(*occurrences)
-            bounds = (postings.hashes >> 32 - _BUCKET_BITS).searchsorted(range(_BUCKETS + 1))
-            buckets = [part if part.words else None for part in postings.cut(bounds.tolist())]
+        lengths = np.bincount(self._owners or [0], sizes, len(self._started) + 1).astype(np.intp)
+        offsets = lengths - lengths.cumsum()
+        offsets[0] = self._continues_at
+        positions = np.arange(len(numbers)) + offsets.repeat(lengths)
+        documents = np.arange(-1, len(self._started), dtype=np.int32).repeat(lengths)
         lengths[0] += self._continues_at
         self.last_length = int(lengths[-1])
-        rows = enumerate(zip([("", 0, ""), *self._started], lengths.tolist(), strict=True), -1)
-        table = [(n, name, place, length, title) for n, ((name, place, title), length) in rows]
-        table = table if self._owners and not self._owners[0] else table[1:]
-        partitions = task.settings.partitions
-        for partition in range(partitions):
-            mine = buckets[partition::partitions]
-            contents = None if partition else (table, passages)
-            yield partition, task.block([count - 1, contents, *mine], most=256 * KIB)
+        contents = self._rows(lengths.tolist()), self._passages(sizes, documents, positions)
+        buckets = self._buckets(vocabulary.words, numbers, documents, positions)
+        for partition in range(partitions := task.settings.partitions):
+            pieces = [
+                len(self._started),
+                None if partition else contents,
+                *buckets[partition::partitions],
+            ]
+            yield partition, task.block(pieces, most=256 * KIB)
+
+    def _rows(self, lengths: list[int]) -> list[tuple[int, str, int, int, str]]:
+        """For each document: its number, location, place in the input, length and title."""
+        each = enumerate(zip([("", 0, ""), *self._started], lengths, strict=True), -1)
+        rows = [(n, name, place, length, title) for n, ((name, place, title), length) in each]
+        return rows if self._owners and not self._owners[0] else rows[1:]
+
+    def _passages(
+        self, sizes: Array, documents: Array, positions: Array
+    ) -> list[tuple[int, int, bytes]]:
+        """For each text that has words: where it starts, how many it has, and its bytes."""
+        firsts = (sizes.cumsum() - sizes).compress(sizes)
+        starts = documents.take(firsts).astype("i8") << store.POSITION_BITS
+        starts += positions.take(firsts)
+        texts = (isal_zlib.compress(text, 1) for text in compress(self._texts, sizes.tolist()))
+        return list(zip(starts.tolist(), sizes.compress(sizes).tolist(), texts, strict=True))
+
+    def _buckets(
+        self, words: list[str], numbers: Array, documents: Array, positions: Array
+    ) -> list[Postings | None]:
+        from amr.index import pages, parts
+
+        if not len(numbers):
+            return [None] * _BUCKETS
+        occurrences = words, numbers, documents, positions
+        if parts.are_indexed(self._tokenizer):
+            occurrences = parts.with_parts(*occurrences)
+        postings = pages.invert(*occurrences)
+        bounds = (postings.hashes >> 32 - _BUCKET_BITS).searchsorted(range(_BUCKETS + 1))
+        return [part if part.words else None for part in postings.cut(bounds.tolist())]

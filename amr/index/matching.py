@@ -33,10 +33,11 @@ class Matcher:
         self._has_parts = reader.version > 1 and parts.are_indexed(self._tokenizer)
         self._locations = [os.fsdecode(row[1]) for row in reader.documents]
         self._titles = [b"".join(row[4:]).decode() for row in reader.documents]
-        self._places, lengths = (
+        self._places, self._lengths = (
             np.array([r[2:4] for r in reader.documents], np.int64).reshape(-1, 2).T
         )
-        self._damping = _K1 * (1 - _B + _B * lengths * len(lengths) / max(lengths.sum(), 1))
+        relative = self._lengths * len(self._lengths) / max(self._lengths.sum(), 1)
+        self._damping = _K1 * (1 - _B + _B * relative)
 
     def __len__(self) -> int:
         return len(self._locations)
@@ -124,8 +125,9 @@ class Matcher:
                 for term in found.values()
             ]
             with self._reader.explaining_damage():
-                passage = self._reader.passage(_best(list(filter(len, each))))
-            yield snipper.snippet(passage)
+                passage, start, stop = self._reader.passage(_best(list(filter(len, each))))
+            goes_on = stop & POSITION < self._lengths[document]
+            yield snipper.snippet(passage, bool(start & POSITION), bool(goes_on))
 
 
 def _within(document: int, matches: Array) -> Array:

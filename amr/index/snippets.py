@@ -41,7 +41,8 @@ class Snipper:
         self._words = [Term((word,), term.is_prefix) for term in terms for word in term.words]
         self._flags = re.NOFLAG if keep_case else re.IGNORECASE
 
-    def snippet(self, passage: str) -> Snippet:
+    def snippet(self, passage: str, follows: bool, goes_on: bool) -> Snippet:
+        """Part of a passage. `follows` and `goes_on` say whether its document has more."""
         text = " ".join(passage.split())
         if not (found := list(islice(self._matches(text, self._terms), _MOST_MATCHES))):
             # A phrase may have lost stop words, or run on into the next passage.
@@ -57,9 +58,10 @@ class Snipper:
         stop = start + width
         start = start and (text.find(" ", start - 1, min(best, start + 20)) + 1 or start)
         stop = max(text.rfind(" ", stop - 20, stop + 1), 0) or stop if stop < len(text) else stop
-        shift = bool(start) - start
+        before, after = follows or start > 0, goes_on or stop < len(text)
+        shift = before - start
         return Snippet(
-            "…" * bool(start) + text[start:stop] + "…" * (stop < len(text)),
+            "…" * before + text[start:stop] + "…" * after,
             [(a + shift, min(b, stop) + shift) for a, b, _ in found if start <= a < stop],
         )
 

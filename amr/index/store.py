@@ -135,14 +135,14 @@ class Reader:
             data: bytes = rows.fetchone()[0]
         return data
 
-    def passage(self, place: int) -> str:
-        """The text that holds the word at this place."""
+    def passage(self, place: int) -> tuple[str, int, int]:
+        """The text that holds the word at this place, and where its words start and stop."""
         query = "SELECT * FROM passages WHERE start <= ? ORDER BY start DESC LIMIT 1"
         with self._lock:
             start, stop, checksum, data = self._database.execute(query, (place,)).fetchone()
         if not start <= place < stop or checksum != _passage_checksum(start, stop, data):
             raise ValueError("a passage is missing")
-        return isal_zlib.decompress(data).decode(errors="replace")
+        return isal_zlib.decompress(data).decode(errors="replace"), start, stop
 
     @contextmanager
     def explaining_damage(self) -> Iterator[None]:

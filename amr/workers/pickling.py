@@ -8,8 +8,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from types import FunctionType, NoneType
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -34,36 +33,6 @@ def dumps(
     return Pickler.dumps(value, on_buffer, met)
 
 
-def dumps_records(piece: object) -> bytes:
-    """Pickle records quickly.
-
-    For a list of records, or a tuple of columns. Keeping track of shared objects is most of
-    pickle's work, and numbers and short strings do not need it.
-    """
-    lists = piece if type(piece) is tuple else (piece,)
-    if all(map(_looks_flat, lists)):
-        pickler = _FlatPickler(file := io.BytesIO(), 5)
-        pickler.fast = True
-        with suppress(Exception):
-            pickler.dump(piece)
-            return file.getvalue()
-    return dumps(piece)
-
-
-def _looks_flat(value: object, depth: int = 3) -> bool:
-    if type(value) is tuple or (type(value) is list and depth == 3):
-        sample = value[:: len(value) // 3 + 1]
-        return bool(depth) and all(_looks_flat(item, depth - 1) for item in sample)
-    return len(value) < 256 if type(value) is str else type(value) in (int, float, bool, NoneType)
-
-
-class _FlatPickler(pickle.Pickler):
-    """The pickler for records that hold no shared objects."""
-
-    def reducer_override(self, value: object) -> Any:
-        raise pickle.PicklingError("not built in")
-
-
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle, corrected for some classes and for cached functions."""
 
@@ -83,6 +52,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value).__module__.startswith("amr."):  # a batch has many, and all are plain
             return value.__reduce_ex__(5)
+        if isinstance(value, type) and value.__module__.startswith("amr."):
+            return NotImplemented  # so by name
         if type(value) is CACHED and not is_importable(value):
             function = value.__wrapped__
             digest = digest_of(function) if self.keeps_caches else b""

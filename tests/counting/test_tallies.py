@@ -8,7 +8,7 @@ import pytest
 
 import amr
 from amr.common.packed import Tally
-from amr.counting import reducers
+from amr.counting import reducers, tally_arrays
 from tests.support import plain
 from tests.support.helpers import cli
 
@@ -62,3 +62,10 @@ def test_a_tally_is_a_sequence():
     for cut in slice(1, None), slice(0, 0), slice(2, 1), slice(9), slice(None, None, -2):
         assert list(tally[cut]) == pairs[cut]
     assert list(tally[1:][1:]) == pairs[2:]
+
+
+@pytest.mark.parametrize("scales", [(1, 1), (10**24, 10**22), (1 << 52, 1 << 52), (10**40 + 1, 7)])
+def test_sums_stay_exact_whatever_their_units(scales):
+    each = [[(f"k{n}", (n - 9) * scale) for n in range(1500)] for scale in scales]
+    totals = tally_arrays.by_count([tally_arrays.by_key(list(map(Tally.of, each)))])
+    assert list(totals) == [(f"k{n}", (n - 9) * sum(scales)) for n in reversed(range(1500))]

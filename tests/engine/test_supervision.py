@@ -412,3 +412,10 @@ async def test_a_coroutines_records_spill_behind_a_straggler(monkeypatch):
     async with amr.items(range(1000)).map(step).stream(memory="1MiB") as rows:
         assert [int(row) async for row in rows] == list(range(1000))
     assert rows.report.bytes_spilled > 5_000_000
+
+
+async def test_a_crash_among_quick_calls_is_charged_to_its_own_record():
+    flow = amr.items(range(300_000)).map(lambda n: os._exit(3) if n == 250_000 else 1)
+    counts = await flow.frequencies().run(on_error="skip", retries=1)
+    (failure,) = counts.report.failures
+    assert (counts[1], failure.input, failure.attempts) == (299_999, 250_000, 2)

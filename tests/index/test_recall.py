@@ -146,3 +146,9 @@ async def test_apostrophes_korean_flags_and_stars(search):
     results = await search(texts, *expected)
     assert ["".join(hit.document for hit in hits) for hits in results] == [*expected.values()]
     assert marked(results[1][0]) == "The planner’s estimate. l'[utilisateur]. 시스템에서"
+
+
+async def test_a_snippet_shows_that_its_document_goes_on(search):
+    words = [f"w{n}" for n in range(1800)]
+    hits = await search({"a": " ".join(words)}, *words[100:-100:9])
+    assert {(hit.snippet[0], hit.snippet[-1]) for (hit,) in hits} == {("…", "…")}

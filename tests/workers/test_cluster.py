@@ -1,4 +1,5 @@
 import asyncio
+import decimal
 import gzip
 import operator
 import os
@@ -38,8 +39,10 @@ async def test_flows_give_the_same_results(address, tmp_path):
             pairs.join(amr.items([(1, 2)])).map(str).distinct().sort(),
             amr.items([1, 2]).map(abs).map(here).frequencies(),
             amr.items([]).frequencies(),
+            amr.items([decimal.Decimal(2)]).map(lambda n: n / 3),
         ):
-            assert await runtime.run(flow) == await flow
+            with decimal.localcontext(prec=3):
+                assert await runtime.run(flow) == await flow
         with pytest.raises(amr.JobError, match="input 0: ZeroDivisionError"):
             await runtime.run(amr.items([1, 0]).map(lambda n: 1 / n))
 

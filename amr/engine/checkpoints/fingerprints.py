@@ -28,8 +28,8 @@ from uuid import UUID
 
 from amr.common.mutable_types import kind_among_clients
 from amr.common.own_code import is_own_class, is_own_function
+from amr.common.records import field_names
 from amr.engine.checkpoints import bytecode
-from amr.engine.checkpoints.instances import fields_of
 from amr.workers.user_modules import is_own, names_in
 
 PYTHON = "the version of Python"
@@ -267,7 +267,7 @@ def _holds_settings(value: object) -> bool:
         return is_own_class(value)
     is_record = (
         isinstance(value, SimpleNamespace | Namespace)
-        or fields_of(cast(type, type(value))) is not None
+        or field_names(cast(type, type(value))) is not None
     )
     return is_record or (_is_own_object(value) and bool(kind_among_clients(value, False)))
 

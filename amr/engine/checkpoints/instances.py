@@ -6,12 +6,12 @@ A class is stored by name, and is looked for only among those that are loaded.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Any, cast
 
+from amr.common.records import field_names
 from amr.errors import UsageError
 
 ClassName = tuple[str, str]
@@ -21,28 +21,13 @@ State = dict[str, Any]
 _MODEL_PARTS = ("__pydantic_extra__", "__pydantic_private__")
 
 
-@functools.lru_cache(1024)
-def fields_of(cls: type) -> tuple[str, ...] | None:
-    """None unless it is a dataclass, named tuple or enum, or a pydantic, attrs or msgspec model."""
-    if issubclass(cls, Enum):
-        return ()
-    if dataclasses.is_dataclass(cls):
-        return tuple(field.name for field in dataclasses.fields(cls))
-    if hasattr(cls, "__attrs_attrs__"):
-        return tuple(field.name for field in cls.__attrs_attrs__)
-    for name in ("__pydantic_fields__", "__struct_fields__", *["_fields"] * issubclass(cls, tuple)):
-        if (fields := getattr(cls, name, None)) is not None:
-            return tuple(fields)
-    return None
-
-
 def state_of(instance: Any, declared_only: bool) -> State:
     cls: type = type(instance)
     if isinstance(instance, Enum):
         is_named = instance.name in type(instance).__members__
         return {"name": instance.name} if is_named else {"value": instance.value}
     state = {
-        name: getattr(instance, name) for name in fields_of(cls) or () if hasattr(instance, name)
+        name: getattr(instance, name) for name in field_names(cls) or () if hasattr(instance, name)
     }
     if hasattr(cls, "__pydantic_fields__"):
         state |= {name: getattr(instance, name, None) for name in _MODEL_PARTS}
@@ -53,7 +38,7 @@ def state_of(instance: Any, declared_only: bool) -> State:
 def rebuilt(cls: Any, state: State) -> object:
     if issubclass(cls, Enum):
         return cls[state["name"]] if "name" in state else cls(state["value"])
-    fields = fields_of(cls) or ()
+    fields = field_names(cls) or ()
     if not all(map(state.__contains__, fields)):
         state = {
             name: state[name] if name in state else _default(cls, name) for name in fields
@@ -97,7 +82,7 @@ class Classes:
     def __init__(
         self, known: Iterable[type] = (), found: Mapping[ClassName, type] | None = None
     ) -> None:
-        self._known = [cls for cls in known if fields_of(cls) is not None]
+        self._known = [cls for cls in known if field_names(cls) is not None]
         self._found = dict(found or {})
 
     def __getitem__(self, name: ClassName) -> type:
@@ -113,10 +98,10 @@ class Classes:
     def _candidates(self, name: ClassName) -> Iterator[type]:
         yield from (cls for cls in self._known if name_of(cls) == name)
         module = getattr(sys.modules.get(name[0]), "__dict__", {})
-        if isinstance(cls := module.get(name[1]), type) and fields_of(cls) is not None:
+        if isinstance(cls := module.get(name[1]), type) and field_names(cls) is not None:
             yield cls
         loaded = (cls for cls in reversed(_all_classes()) if cls.__name__ == name[1])
-        yield from (cls for cls in loaded if name_of(cls) == name and fields_of(cls) is not None)
+        yield from (cls for cls in loaded if name_of(cls) == name and field_names(cls) is not None)
         yield from (cls for cls in self._known if cls.__name__ == name[1])  # it has been moved
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from amr.common.mutable_types import ATOMS
+from amr.common.records import field_names
 from amr.engine.checkpoints import instances
 from amr.engine.checkpoints.instances import Classes, ClassName
 from amr.errors import UsageError
@@ -133,7 +134,7 @@ class _Writer(pickle.Pickler):
                 return "zoned", (item.replace(tzinfo=None), zone, item.fold)
             if zone is None or type(zone) is dt.timezone:
                 return _FORMS[kind][0], _FORMS[kind][1](item)
-        elif instances.fields_of(kind) is not None:
+        elif field_names(kind) is not None:
             if self.classes is not None:
                 self.classes.add(instances.name_of(kind))
             name = kind.__name__ if self.is_key else instances.name_of(kind)

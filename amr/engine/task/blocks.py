@@ -86,7 +86,7 @@ def write_block(pieces: Iterable[object], allowance: int, folder: str | None) ->
 
 def _encode(piece: object, offsets: array[int]) -> bytes:
     try:
-        data = b"" if piece is None else pickling.dumps_records(piece)
+        data = b"" if piece is None else pickling.dumps(piece)
     except Exception as error:
         raise unpicklable("a record", error) from error
     offsets.append(offsets[-1] + len(data))

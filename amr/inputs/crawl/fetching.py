@@ -105,4 +105,4 @@ def _digest_and_head(blob: Blob) -> tuple[bytes, bytes]:
     with blob.open() as file:
         head = file.read(decoding.HEAD)
         file.seek(0)
-        return hashlib.file_digest(file, xxh3_128).digest(), head  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).digest(), head  # type: ignore[call-overload]
