@@ -116,7 +116,8 @@ def key_lines(columns: Sequence[Sequence[str]]) -> Sequence[str]:
 
 def key_columns(lines: Sequence[str]) -> list[list[str]]:
     """Undoes `key_lines`."""
-    cells = (text := "\t".join(lines)).split("\t") if lines else []
+    text = "\t".join(lines)
+    cells = text.split("\t") if lines else []
     if "\v" in text:
         cells = [_ESCAPED.sub(lambda escape: chr(ord(escape[1]) - 32), cell) for cell in cells]
     width = len(cells) // len(lines) if lines else 1

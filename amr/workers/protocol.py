@@ -25,6 +25,7 @@ CURSOR_BYTES = 24
 UNSTARTED = -1
 UNTIMED = -2  # in amr's own code
 TIMED = -3  # in a user's code, which no single record answers for
+UNTRACKED = -4  # in one of many quick calls, which have no timeout
 
 Function = Callable[[Any, Cursor], Any]
 

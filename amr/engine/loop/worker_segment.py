@@ -22,7 +22,7 @@ from amr.engine.task.steps import QUICK_CALL, Apply
 from amr.engine.task.task import Allotment, FailedAttempts, Output, Step, TaskResult
 from amr.report import StepReport, describe
 from amr.workers.executor import Interrupted
-from amr.workers.protocol import UNSTARTED
+from amr.workers.protocol import UNSTARTED, UNTRACKED
 
 _LONG_BATCH, _LONG_QUICK_BATCH = 0.5, 1.5
 _PROBE_WAIT = 0.003
@@ -141,10 +141,11 @@ class WorkerSegment:
         """Run a batch, with retries. None if its parts were put back or failed instead.
 
         A call that takes its worker along is known by its number, so the next run of the batch
-        retries or drops that call alone.
+        retries or drops that call alone. An untracked one is known when it does so again.
         """
         failures: dict[int, FailedAttempts] = {}
         unexplained, policy = 0, self._context.policy.retry.for_lost_workers()
+        untracked = 0
         while True:
             try:
                 async with self._state.around_attempts(parts):
@@ -159,9 +160,10 @@ class WorkerSegment:
                 call, error = lost.call, lost.error
             log.info("running a batch again: %s", describe(error))
             if call >= 0:
-                before = failures[call].attempts if call in failures else 0
-                failures[call] = FailedAttempts(before + 1, error)
+                before = failures[call].attempts if call in failures else untracked
+                failures[call], untracked = FailedAttempts(before + 1, error), 0
                 continue
+            untracked = int(call == UNTRACKED)
             unexplained += 1
             if len(parts) > 1 and unexplained > 1 and call != UNSTARTED:
                 await self._process(parts[: len(parts) // 2])

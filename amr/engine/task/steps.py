@@ -28,7 +28,7 @@ from amr.engine.task.chunks import CHUNK_BYTES, CHUNK_RECORDS, Chunk, each_input
 from amr.engine.task.task import FailedAttempts, StopTask, Task
 from amr.report import StepReport
 from amr.workers.exceptions import PackedError
-from amr.workers.protocol import CALL, TIMEOUT, UNTIMED
+from amr.workers.protocol import CALL, TIMEOUT, UNTIMED, UNTRACKED
 
 Attempt = Callable[[Any], Any]
 Recover = Callable[[int, FailedAttempts], Any]
@@ -245,7 +245,7 @@ def _call_each(
         return call(argument)
 
     attempt, stride = (tracked, _STRIDE) if is_tracked else (call, _QUICK_STRIDE)
-    any_dropped, started = False, clock()
+    cursor[CALL], any_dropped, started = UNTIMED if is_tracked else UNTRACKED, False, clock()
     for start in range(0, most, stride):
         for argument in records[start : min(start + stride, most)]:
             try:
