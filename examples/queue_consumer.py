@@ -1,4 +1,4 @@
-"""Print the top words of each minute of a queue's messages, and drain on SIGTERM.
+"""Print the top words of each minute of a queue's messages, and finish on SIGTERM.
 
     tail -f app.log | python examples/queue_consumer.py [SECONDS]
 

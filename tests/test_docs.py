@@ -4,10 +4,13 @@ import ast
 import inspect
 import re
 
+import fastapi
+import httpx
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from tests.support.helpers import ROOT, output_of, script
+import amr
+from tests.support.helpers import ROOT
 from tests.support.server import html
 
 
@@ -25,9 +28,28 @@ async def run(block, names):
         await result
 
 
-def test_the_readme_example(tmp_path):
-    (block,) = blocks("README.md")
-    assert output_of(script(tmp_path, block), cwd=ROOT) == promised(block)
+async def test_the_readmes_batch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "prompts.csv").write_text("id,text\n1,tea\n")
+    paid = []
+
+    async def llm(text):
+        paid.append(text)
+        return text.upper()
+
+    for _ in range(2):
+        await run(blocks("README.md")[0], {"__name__": "__main__", "amr": amr, "llm": llm})
+    assert (tmp_path / "answers.jsonl").read_text() == '{"id":"1","answer":"TEA"}\n'
+    assert paid == ["tea"]
+
+
+async def test_the_readmes_server(server, monkeypatch):
+    monkeypatch.setattr("amr.storage.http.hosts.is_public", lambda address: True)
+    await run(blocks("README.md")[1], {"amr": amr, "app": (app := fastapi.FastAPI())})
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        url = server.page("/", "a b a")
+        response = await client.get("http://app/words", params={"url": url})
+    assert response.json() == [["a", 2], ["b", 1]]
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -40,7 +62,7 @@ def test_ci_runs_the_readmes_test_command():
 )
 async def test_a_page_prints_what_it_says(page, tmp_path, monkeypatch, capsys, server):
     monkeypatch.chdir(ROOT)
-    names = {"__name__": "__main__", "amr": __import__("amr"), "path": tmp_path / "new"}
+    names = {"__name__": "__main__", "amr": amr, "path": tmp_path / "new"}
     server.page("/a", html("the tea"))
     names["url"] = server.page("/", html("tea and cake", "a", "gone", "drafts/a"))
     for block in blocks(f"docs/{page}.md"):
@@ -60,8 +82,9 @@ async def test_the_aiohttp_server(server, monkeypatch):
         }
 
 
-async def test_the_window_example(capsys):
-    await run(block := blocks("docs/embedding.md")[1], {"__name__": "__main__"})
+@pytest.mark.parametrize("number", [1, 2])
+async def test_the_queue_and_window_examples(capsys, number):
+    await run(block := blocks("docs/embedding.md")[number], {"__name__": "__main__"})
     assert capsys.readouterr().out == promised(block) != ""
 
 
