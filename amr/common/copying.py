@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from amr.common.mutable_types import (
     ATOMS,
+    INSTANCE,
     Buffer,
     Container,
     KindOf,
@@ -91,10 +92,21 @@ class SavedState(Copier):
         self.skipped: list[Any] = []
         self.iterators: list[object] = []
         """The generators and the like in it, which nothing can rewind."""
-        todo = [value]
+        instances, met = self._save([value], skip, kind_of), set[type]()
+        while instances:
+            # One that is reached through another of its class is a neighbour, and not a part.
+            instances = [node for node in instances if type(node) not in met]
+            met.update(map(type, instances))
+            self.states |= {id(node): (node, INSTANCE, INSTANCE.read(node)) for node in instances}
+            parts = [part for node in instances for part in self.states[id(node)][2]]
+            instances = self._save([p for p in parts if type(p) not in ATOMS], skip, kind_of)
+
+    def _save(self, todo: list[Any], skip: Collection[int], kind_of: KindOf) -> list[object]:
+        """Save these values, as far as instances of ordinary classes, which it returns."""
+        instances = []
         while todo:
             node = todo.pop()
-            if not (kind := kind_of(node, node is value)):
+            if not (kind := kind_of(node, node is self.value)):
                 built_in = type(node).__module__ in ("builtins", "itertools", "_csv")
                 if built_in and isinstance(node, Iterator):
                     self.iterators.append(node)
@@ -102,6 +114,8 @@ class SavedState(Copier):
                 self.skipped.append(node)
             elif id(node) in self.states:
                 continue
+            elif kind is INSTANCE:
+                instances.append(node)
             elif isinstance(kind, Buffer):
                 self.states[id(node)] = node, kind, kind.copy(node)
             else:
@@ -110,6 +124,7 @@ class SavedState(Copier):
                     self.states[id(node)] = node, kind, parts
                 if not ATOMS.issuperset(map(type, parts)):
                     todo += [part for part in parts if type(part) not in ATOMS]
+        return instances
 
     def changed(self) -> bool:
         return not all(map(_unchanged, self.states.values()))

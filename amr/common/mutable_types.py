@@ -73,7 +73,7 @@ def kind_among_clients(value: object, is_record: bool) -> Kind:
         return kind
     parts: set[type] = set(map(type, _read_attributes(value)))
     is_data = all(map(_is_data, parts)) and (is_record or not _has_coroutines(cls))
-    return _ATTRIBUTES if is_data else None
+    return INSTANCE if is_data else None
 
 
 @functools.lru_cache(1024)
@@ -147,6 +147,8 @@ def _write_markup(element: Any, contents: Any) -> None:
 
 
 _ATTRIBUTES = Container(_read_attributes, _write_attributes)
+INSTANCE = Container(_read_attributes, _write_attributes)
+"""The kind of the caller's own instances of ordinary classes."""
 _BUILT_IN: dict[type, Container | Buffer] = {
     tuple: Container(list, lambda *_: None),
     dict: Container(lambda mapping: [*mapping, *mapping.values()], _write_dict),

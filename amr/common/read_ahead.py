@@ -6,6 +6,7 @@ copied as they come, and where a copy is impossible or too late, the job is refu
 
 from __future__ import annotations
 
+import copy
 import gc
 import time
 import types
@@ -87,26 +88,36 @@ def _reads_a_group(value: object, depth: int = 4) -> bool:
 
 
 class ReusedResults:
-    """Copies the results of a function that refills one object, and returns it each time."""
+    """Copies the results of a function that returns one object again, and so may refill it.
+
+    What that object holds is copied too, once the function has been seen to refill it.
+    """
 
     def __init__(self) -> None:
-        self.reuses = False
-        self._last: SavedState | None = None
+        self.reuses = self._refills = False
+        self._keeper = Keeper()
+        self._last: dict[int, tuple[object, object]] = {}
+        """By `id`: the objects in the last result, each with its copy."""
 
     def call(self, function: Callable[[object], object], argument: object) -> object:
         result = function(argument)
-        parts = result if type(result) is tuple else (result,)
-        if is_frozen(parts) or any(is_large(p) and _is_container(p) for p in parts):
-            return result
-        if self.reuses:
-            return Copier().copy(result)
-        last, self._last = self._last, SavedState(result)
-        self.reuses = bool(last and not last.states.keys().isdisjoint(map(id, parts)))
-        return Copier().copy(result)
+        if type(result) is not tuple:
+            return self._kept((result,))[0]
+        return result if is_frozen(result) else self._kept(result)
 
+    def _kept(self, parts: tuple[object, ...]) -> tuple[object, ...]:
+        last, self._last = self._last, {}
+        return tuple([self._copy(part, last.get(id(part))) for part in parts])
 
-def _is_container(value: object) -> bool:
-    return isinstance(mutable_kind(type(value)), Container)  # type: ignore[arg-type]
+    def _copy(self, part: object, before: tuple[object, object] | None) -> object:
+        kind = mutable_kind(type(part))  # type: ignore[arg-type]
+        if not kind or (isinstance(kind, Container) and is_large(part)):
+            return part
+        self._refills = self._refills or bool(before and not _equal(*before))
+        is_deep = self._refills or not self.reuses
+        copied = self._keeper.keep(part, watch=False) if is_deep else copy.copy(part)
+        self.reuses, self._last[id(part)] = self.reuses or bool(before), (part, copied)
+        return copied
 
 
 class FirstResults:

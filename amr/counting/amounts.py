@@ -93,7 +93,10 @@ def _tidied(text: str) -> str:
     """A number without its currency, and with a minus sign for what accountants write."""
     if _PLAIN.fullmatch(text):
         return text
-    bare = _CURRENCY.sub("", text.replace("\u2212", "-").replace("\u2019", "'"), 1).strip()
+    sides = _CURRENCY.split(text.replace("\u2212", "-").replace("\u2019", "'"), 1)
+    if sum(any(map(str.isdigit, side)) for side in sides) > 1:
+        return text  # such as 5€50
+    bare = "".join(sides).strip()
     if negative := _ACCOUNTS.fullmatch(bare):
         return "-" + negative[negative.lastindex or 0]
     return "0" if bare in ("-", "\u2013") else bare or text.strip()

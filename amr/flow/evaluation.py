@@ -48,7 +48,9 @@ def sparing(output: str, consumer: Consumer) -> Consumer:
         async for records in lists:
             is_empty = is_empty and not records
             yield records
-        if is_empty and report.failures:
+        calls = [step.done + step.reused for step in report.steps.values() if step.failed]
+        calls = calls or [sum(step.done + step.reused for step in report.steps.values())]
+        if is_empty and report.failures and not all(calls):  # or else a filter left none
             first = report.failures[0]
             message = (
                 f"{first}. No record is left ({report.failed:,} failed), so {output} is as it was"

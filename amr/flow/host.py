@@ -151,7 +151,7 @@ class JobHost:
         """Run a job whose records are taken as they come.
 
         If the consumer replaces the file `output`, the job never reads that file, and it fails if a
-        source of documents reads no input, or if failures leave no record.
+        source of documents reads no input, or if every record fails.
         """
         if output:
             try:

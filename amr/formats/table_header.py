@@ -19,6 +19,7 @@ SEPARATORS = ",\t;|"
 SEPARATOR_HINT = re.compile(r'(?i)"?sep=([ -~\t])"?[,;\t]*[\r\n]')  # Excel's own first line
 _SAMPLE_ROWS = 50
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
+_PERIOD = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])?")
 _YEAR = re.compile(r"\s*(?:19|20)\d\d\s*")
 
 
@@ -88,17 +89,27 @@ def refuse_other_header(header: Row, below: list[Row]) -> None:
 
 def refuse_data_as_header(header: Row, below: list[Row]) -> None:
     """Raise if the header has numbers, and in just the columns where the next row has."""
+    places = _number_columns(header)
+    numbers = [header.cells[place].strip() for place in places]
     if (
         header.width > 1
         and below
-        and _number_columns(header) == _number_columns(below[0])
-        and not all(map(_YEAR.fullmatch, filter(_NUMBER.fullmatch, header.cells)))
+        and places == _number_columns(below[0])
+        and not _are_labels(numbers)
     ):
         raise LineError(
             f"line {header.line + 1} looks like data, and not a header. If there is none, pass "
             "--header-row 0 (header_row=), and the columns are named 1, 2 and so on; "
             f"otherwise, --header-row {header.line + 1}"
         )
+
+
+def _are_labels(numbers: list[str]) -> bool:
+    """Whether they are such as name columns: years, months as in 202403, or 1, 2, 3."""
+    if all(map(_PERIOD.fullmatch, numbers)):
+        return True
+    first = int(numbers[0] == "1")
+    return len(numbers) > 1 and numbers == list(map(str, range(first, first + len(numbers))))
 
 
 def _number_columns(row: Row) -> list[int]:

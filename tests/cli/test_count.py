@@ -154,7 +154,7 @@ def test_amounts_as_spreadsheets_format_them(cells, total):
     ("data", "message"),
     [
         ("k,n\na,$5\nb,€5\n", "mixes $ and €"),
-        ("k,n\na,2 MIO\n", "not a number"),
+        ("k,n\na,2 MIO\nb,5€50\n", "'5€50': it is not a number"),
         ('k,n,price\na,1.200,"2,50"\n', "--decimal-mark"),
         ("tea,-30.00\ncake,2\n", "--header-row 0"),
         ("Summary,,Amount\nCredits,x,5\n", "pass --header-row"),
@@ -170,5 +170,6 @@ def test_what_cannot_be_summed_is_explained_and_replaces_nothing(tmp_path, data,
 def test_a_table_with_no_header_a_wrapped_name_and_a_total_row():
     done = count("a,1\n1,2\na,4\n", "--header-row", 0, "--key", 1, "--sum", 2)
     assert done.out == "a\t5\n1\t2\n"
+    assert count("k,1,2\na,7,8\n", "--key", "k", "--sum", 2).out == "a\t8\n"
     done = count('k,"Net\r\nsum"\na,1\nb,2\nTotal,3\n', "--key", "k", "--sum", "net sum")
     assert (done.out, "may have a Total row" in done.err) == ("Total\t3\nb\t2\na\t1\n", True)

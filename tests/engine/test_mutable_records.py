@@ -17,6 +17,7 @@ import pydantic
 import pytest
 
 import amr
+from amr.common.copying import SavedState
 from amr.common.read_ahead import Keeper
 from tests.support.helpers import Calls, as_step
 
@@ -347,3 +348,23 @@ async def test_a_map_that_refills_one_object(make):
     assert await amr.items(range(300)).map(refill).map(lambda p: p[1][0]) == list(range(300))
     with pytest.raises(amr.JobError, match="Return a new one"):
         await amr.items(range(3)).map(as_step(refill, True))
+
+
+def test_an_instance_is_saved_with_its_parts_and_not_its_neighbours():
+    class Part:
+        pass
+
+    first, second, part = Ordinary([]), Ordinary([]), Part()
+    first.cells += [second, part]
+    saved = SavedState(first).states
+    assert (id(part) in saved, id(second) in saved) == (True, False)
+
+
+async def test_a_map_may_refill_what_its_one_result_holds():
+    row = {"cells": []}
+
+    def refill(n):
+        row["cells"][:] = [n]
+        return row
+
+    assert await amr.items(range(300)).map(refill) == [{"cells": [n]} for n in range(300)]

@@ -5,6 +5,7 @@ import dataclasses
 import datetime as dt
 import enum
 import functools
+import heapq
 import random
 import sqlite3
 import subprocess
@@ -354,16 +355,31 @@ async def test_prune_spares_the_work_of_an_input_that_failed(tmp_path, kept, pai
     assert sorted(paid) == ["a", "b"]
 
 
-async def test_a_renamed_step_keeps_its_calls(kept):
+async def test_a_renamed_step_pays_nothing_unasked(kept):
     paid = []
 
-    def flow(name, result="n"):
+    def flow(name):
         names = {"__name__": "__main__", "paid": paid}
-        exec(f"async def {name}(n): paid.append(n); return {result}", names)
+        exec(f"async def {name}(n): paid.append(n); return n", names)
         return amr.items([1]).map(names[name])
 
-    assert (await flow("old").run(**kept), await flow("new").run(**kept), paid) == ([1], [1], [1])
-    with pytest.raises(amr.JobError, match="has changed"):
-        await flow("new", "-n").run(**kept)
+    await flow("old").run(**kept)
+    with pytest.raises(amr.JobError, match="its name"):
+        await flow("new").run(**kept)
+    assert (await flow("new").run(**kept, on_change="keep"), paid) == ([1], [1])
     await flow("other").run(**kept | {"version": "2"})
     assert paid == [1, 1]
+
+
+async def test_a_new_key_and_what_the_job_itself_changes_are_no_change(kept):
+    headers, slow, paid = {"Authorization": "Bearer 1", "x-api-key": "1"}, [], []
+
+    async def ask(n):
+        heapq.heappush(slow, n)
+        paid.append(n)
+        return len(headers)
+
+    for key, count in zip("abcd", (1, 2, 2, 3), strict=True):
+        headers.update(dict.fromkeys(headers, key))
+        assert await amr.items(range(count)).map(ask).run(**kept) == [2] * count
+    assert paid == [0, 1, 2]

@@ -90,3 +90,5 @@ async def test_a_bad_path_costs_no_call_and_failures_alone_replace_nothing(tmp_p
     with pytest.raises(amr.JobError, match="No record is left"):
         await amr.items([2]).map(ask).write(out, on_error="skip")
     assert (calls, out.read_text()) == ([2], "old")
+    await amr.items(["0", "x"]).map(int).filter(bool).write(out, on_error="skip")
+    assert out.read_text() == ""

@@ -95,6 +95,12 @@ class CallStore:
         ((number,),) = self._all(query, [json.dumps(digests)])
         return StoredStep(number, digests, True) if number else None
 
+    def replace_digests(self, number: int, digests: dict[str, str]) -> None:
+        """Replace some of a step's digests."""
+        with self._explaining(), self._database as database:
+            change = "UPDATE steps SET digests = json_patch(digests, ?) WHERE id = ?"
+            database.execute(change, (json.dumps(digests), number))
+
     def put_step(
         self, number: int | None, name: bytes, digests: dict[str, str], has_calls: bool
     ) -> int:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from amr.engine.checkpoints import plain_data
 from amr.engine.checkpoints.call_store import CallStore, StoredStep, prefix
 from amr.engine.checkpoints.claims import Claims
-from amr.engine.checkpoints.fingerprints import differences
+from amr.engine.checkpoints.fingerprints import STATE, differences
 from amr.engine.checkpoints.instances import Classes
 from amr.engine.checkpoints.plain_data import UnstorableError
 from amr.engine.loop.ledger import Key, Stored, StoredBatch
@@ -139,6 +139,8 @@ def find_slots(
     added: dict[tuple[bytes, str], int] = {}
     for step, digests in steps.items():
         name, row = names[step], matches[step]
+        if row:
+            digests = digests | {key: STATE for key, old in row.digests.items() if old == STATE}
         has_calls = row.has_calls if row else has_entries and not named[step]
         if row and row.digests == digests and row in named[step]:
             number = row.id
@@ -156,7 +158,7 @@ def _matches(
     named: dict[Call, list[StoredStep]],
     on_change: OnChange,
 ) -> dict[Call, StoredStep | None]:
-    """The stored step whose calls each step may use: its own, or its own under another name."""
+    """The stored step whose calls each step may use: its own, or with "keep", an earlier form's."""
     matches = {
         step: next((row for row in named[step] if not differences(row.digests, digests)), None)
         for step, digests in steps.items()
@@ -166,12 +168,13 @@ def _matches(
         if matches[step] or not isinstance(step, Await):
             continue
         changed = [row for row in named[step] if row.has_calls and row.id not in taken]
-        if changed and on_change == "raise":
-            raise _changed(step, differences(changed[0].digests, digests))
-        row = changed[0] if changed and on_change == "keep" else store.step_with(digests)
-        if row and row.id not in taken:
-            matches[step] = row
-            taken.add(row.id)
+        row = changed[0] if changed else store.step_with(digests)
+        if not row or row.id in taken or on_change == "redo":
+            continue
+        if on_change == "raise":
+            raise _changed(step, differences(row.digests, digests) or ["its name"])
+        matches[step] = row
+        taken.add(row.id)
     return matches
 
 

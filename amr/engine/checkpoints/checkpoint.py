@@ -12,7 +12,7 @@ import anyio
 
 from amr.engine.checkpoints.call_store import CallStore
 from amr.engine.checkpoints.calls import OnChange, StepLedger, find_slots
-from amr.engine.checkpoints.fingerprints import fingerprints
+from amr.engine.checkpoints.fingerprints import STATE, Fingerprint, differences, fingerprints
 from amr.engine.checkpoints.instances import Classes
 from amr.engine.checkpoints.journal import Entries, StoringJournal
 from amr.engine.checkpoints.keys import has_own_code, recipes
@@ -71,13 +71,12 @@ class Checkpoint(Journals):
             for step in branch.steps
             if not step.builtin and hasattr(step, "kind")
         ]
-        found = fingerprints(
-            [call.function for call in calls] + [vars(step)["kind"] for step in typed]
-        )
-        self._digests = {
-            id(step): digests for step, (digests, _) in zip([*calls, *typed], found, strict=True)
-        }
-        self._entries.classes = Classes(cls for _, classes in found for cls in classes)
+        self._functions = {id(call): call.function for call in calls}
+        self._functions |= {id(step): vars(step)["kind"] for step in typed}
+        found = self._fingerprints()
+        self._digests = {step: each.digests for step, each in found.items()}
+        self._may_be_state = {step: each.may_be_state for step, each in found.items()}
+        self._entries.classes = Classes(cls for each in found.values() for cls in each.classes)
         self._stored_steps = [
             s for s in calls if s.options.store and (isinstance(s, Await) or s.size)
         ]
@@ -124,6 +123,19 @@ class Checkpoint(Journals):
                 await in_thread(store.change, entries.superseded, [])
         finally:
             self.has_ended = True
+
+    def _fingerprints(self) -> dict[int, Fingerprint]:
+        return dict(zip(self._functions, fingerprints([*self._functions.values()]), strict=True))
+
+    def _note_state(self, store: CallStore, ledgers: dict[Call, StepLedger]) -> None:
+        """What the job itself has changed, such as a cache, is no setting of its steps."""
+        if not any(self._may_be_state[id(step)] for step in ledgers):
+            return
+        now = self._fingerprints()
+        for step, ledger in ledgers.items():
+            changed = differences(self._digests[id(step)], now[id(step)].digests)
+            if state := self._may_be_state[id(step)].intersection(changed):
+                store.replace_digests(ledger.number, dict.fromkeys(state, STATE))
 
     def _new_store(self) -> Store:
         for other in self._enclosing:
@@ -174,6 +186,7 @@ class Checkpoint(Journals):
         finally:
             try:
                 store.finish()
+                self._note_state(store, ledgers)
             finally:
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(store.close)

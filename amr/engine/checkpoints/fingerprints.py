@@ -26,7 +26,6 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple, cast
 from uuid import UUID
 
-from amr.common.mutable_types import kind_among_clients
 from amr.common.own_code import is_own_class, is_own_function
 from amr.common.records import field_names
 from amr.engine.checkpoints import bytecode
@@ -34,8 +33,12 @@ from amr.workers.user_modules import is_own, names_in
 
 PYTHON = "the version of Python"
 _SECRET = re.compile(
-    r"(?i)(?:api|access|auth|bearer)_?(?:key|token)|^token$|(?:secret|password|passwd)$"
+    r"(?i)(?:api|access|auth|bearer|subscription)[-_]?(?:key|token)|^token$"
+    r"|(?:secret|password|passwd|authorization|cookie)$"
 )
+_CREDENTIAL = re.compile(r"(?:Bearer|Basic) \S+").fullmatch
+STATE = ""
+"""In place of the digest of a variable that was seen to change while the job ran."""
 _DEEPEST = 20
 
 
@@ -46,6 +49,8 @@ class Fingerprint(NamedTuple):
     """By a phrase that names the thing for a person, such as "its argument model"."""
     classes: list[type]
     """The classes that it mentions."""
+    may_be_state: set[str]
+    """The phrases for its numbers and collections whose names are not in capitals."""
 
 
 def fingerprints(functions: list[object]) -> list[Fingerprint]:
@@ -57,7 +62,7 @@ def fingerprints(functions: list[object]) -> list[Fingerprint]:
 
 def differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
     """What has changed. Code cannot be compared between versions of Python."""
-    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+    names = [name for name in {**old, **new} if old.get(name) not in (new.get(name), STATE)]
     if PYTHON not in names:
         return names
     return [name for name in names if "code" not in name.split() and name != PYTHON]
@@ -88,7 +93,12 @@ class _Survey:
             phrase: hashlib.blake2b(ascii(sorted(each)).encode(), digest_size=12).hexdigest()
             for phrase, each in texts.items()
         }
-        return Fingerprint(digests, self._classes)
+        may_be_state = {
+            phrase
+            for phrase, name, value in self._parts
+            if name and not name.rpartition(".")[2].isupper() and not isinstance(value, str)
+        }
+        return Fingerprint(digests, self._classes, may_be_state)
 
     def _visit(self, value: Any) -> None:
         if id(value) in self._seen:
@@ -123,8 +133,11 @@ class _Survey:
         code, cells = function.__code__, dict(_closure(function))
         if not (is_own_function(function) or is_own(function.__globals__.get("__name__"))):
             self._parts.append(("its code", None, code.co_qualname))
-            for cell in filter(callable, cells.values()):  # a wrapper holds what matters
-                self._visit(cell)
+            for name, cell in cells.items():  # a wrapper holds what matters
+                if isinstance(cell, str):
+                    self._parts.append((f"its decorator's {name}", name, cell))
+                elif callable(cell):
+                    self._visit(cell)
             return
         is_first = not any(
             phrase == "its code" and isinstance(v, CodeType) for phrase, _, v in self._parts
@@ -269,14 +282,22 @@ def _holds_settings(value: object) -> bool:
         isinstance(value, SimpleNamespace | Namespace)
         or field_names(cast(type, type(value))) is not None
     )
-    return is_record or (_is_own_object(value) and bool(kind_among_clients(value, False)))
+    return is_record or (_is_own_object(value) and not _has_methods(type(value)))
+
+
+def _has_methods(cls: type) -> bool:
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return any(isinstance(value, FunctionType) and name != "__init__" for name, value in members)
 
 
 def _is_left_out(path: str, value: object, assigned: set[str]) -> bool:
     """Whether a variable is a secret, or is state that some step changes."""
     name = path.rpartition(".")[2]
     spellings = {path, name, f"self.{name}", f"cls.{name}"} if "." in path else {path}
-    return bool(spellings & assigned or (isinstance(value, str) and _SECRET.search(name)))
+    return bool(
+        spellings & assigned
+        or (isinstance(value, str) and (_SECRET.search(name) or _CREDENTIAL(value)))
+    )
 
 
 def _without_flags(value: object) -> object:

@@ -21,7 +21,7 @@ from amr.engine.loop.context import Context
 from amr.engine.loop.failures import log
 from amr.engine.loop.stage import Await
 from amr.engine.task import counters
-from amr.engine.task.calls import COLLECTIONS, Call, may_retry
+from amr.engine.task.calls import COLLECTIONS, Call
 from amr.engine.task.program import OneCall
 from amr.engine.task.reducer import Collect
 from amr.engine.task.task import FailedAttempts
@@ -95,21 +95,25 @@ class Caller:
                 raise CtrlC from latest
             if self.is_stopping:
                 return FailedAttempts(attempts.made + 1, error)
-            if saved:
-                self.arguments.restore(saved)
             answer = answer_in(latest)
             served = running.figures.done if answer and answer.means_slow_down else None
             delay = attempts.delay(running.retry, latest, served)
-            if delay is None or not may_retry(argument):
+            if delay is None or (saved and saved.iterators):
+                self._restore(saved)
                 return FailedAttempts(attempts.made, error)
             try:
                 log.debug("retrying %s after %r", self._step.name, describe(latest))
                 self._context.report.retries += 1
                 running.figures.retried += 1
                 await asyncio.sleep(0 if answer and answer.wait else delay)
+                self._restore(saved)  # only now have other calls shown what they share with it
                 return await self.attempt(argument, attempts.refusals)
             except BaseException as raised:
                 error, latest = error_to_report(error, raised), raised
+
+    def _restore(self, saved: SavedState | None) -> None:
+        if saved:
+            self.arguments.restore(saved)
 
     def _charges(self, argument: Any) -> list[Charge]:
         try:
