@@ -29,9 +29,14 @@ def changed_by(code: CodeType) -> set[str]:
     """What the code assigns or fills: `self.log[key].append(x)` gives "self.log"."""
     paths: set[str] = set()
     loaded: defaultdict[object, list[str]] = defaultdict(list)  # by where the expression starts
+    unplaced = ""
     for step in _steps(code):
         path = loaded[step.positions and (step.positions.lineno, step.positions.col_offset)]
         operation, name = step.opname, step.argval
+        if not path and unplaced and operation.endswith(("_ATTR", "_SUBSCR")):
+            path.append(unplaced)
+        if "_LOAD_FAST" in operation:  # two instructions in one, at the position of the first
+            name, unplaced = name
         if isinstance(name, CodeType):
             paths |= changed_by(name)
         elif operation in ("STORE_GLOBAL", "STORE_DEREF") and name not in code.co_cellvars:
@@ -42,8 +47,8 @@ def changed_by(code: CodeType) -> set[str]:
             operation in ("LOAD_ATTR", "LOAD_METHOD") and _FILLS.fullmatch(name)
         ):
             paths.add(".".join(path[:2]))
-        elif "LOAD" in operation and name and isinstance(name, str | tuple):
-            path.append(str(name[-1]) if isinstance(name, tuple) else name)
+        elif operation.startswith("LOAD") and isinstance(name, str):
+            path.append(name)
     return paths
 
 
