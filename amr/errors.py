@@ -70,6 +70,10 @@ class LineError(InputError):
         self.line = line
 
 
+class NoRecordsError(JobError):
+    """A flow that has to give one value had no records to make it from."""
+
+
 class InternalError(Exception):
     """One of the engine's checks on itself failed."""
 

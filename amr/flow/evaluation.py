@@ -16,7 +16,7 @@ from amr.engine.loop.outlet import Outlet
 from amr.engine.loop.stage import Branch, Stage
 from amr.engine.task.calls import Call
 from amr.engine.task.reducer import Collect
-from amr.errors import JobError
+from amr.errors import JobError, NoRecordsError
 from amr.flow import results
 from amr.flow.plan import Finished
 from amr.inputs.items import Items
@@ -86,7 +86,7 @@ async def _reduce_in_a_tree(
         batches = [values[at : at + size] for at in range(0, len(values), size)]
         values = await result_of_part(level, context, batches)
     if not values:
-        raise JobError("reduce_batches() has no records")
+        raise NoRecordsError("reduce_batches() has no records")
     return values[0]
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Self, TypeVar
 
-from amr.errors import InternalError, JobError
+from amr.errors import InternalError, NoRecordsError
 from amr.flow.plan import Shape
 from amr.report import Report
 
@@ -80,5 +80,7 @@ async def collect(shape: Shape, lists: AsyncIterator[Sequence[Any]], report: Rep
     if shape != "value":
         return result
     if not result:
-        raise JobError("reduce() has no records; for a start value, use amr.items([start]) + flow")
+        raise NoRecordsError(
+            "reduce() has no records; for a start value, use amr.items([start]) + flow"
+        )
     return result[0]

@@ -294,6 +294,8 @@ async def test_new_rows_never_share_a_sample_with_rows_that_are_reused_whole(kep
         ("def prompt(): 'WORD'", "prompt.__doc__"),
         ("PASSWORD_RESET_PROMPT = 'WORD'", "PASSWORD_RESET_PROMPT"),
         ("system = [{'content': 'WORD'}]; log = []", "log.append(1) or [*system]"),
+        ("import attrs\n@attrs.define\nclass E: q: str\nSHOTS = [E('WORD')]", "len(SHOTS)"),
+        ("tools = {'a': lambda: 'WORD'}; tools['all'] = tools", "tools['a']()"),
         ("params = {'heat': ord('WORD'[0])}", "dict(**params)"),
         ("LOUD = 'WORD' == 'new'", "1 if LOUD else 2"),
         ("import argparse; args = argparse.Namespace(heat=ord('WORD'[0]))", "args.heat"),

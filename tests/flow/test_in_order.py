@@ -209,3 +209,12 @@ async def test_batches_take_no_more_from_a_queue_than_can_be_used(caplog):
             await asyncio.sleep(0)
     assert 25 <= len(taken) <= 50
     assert f"cancelled with {len(taken)} inputs unfinished" in caplog.text
+
+
+async def test_a_window_with_nothing_to_reduce_fails_alone():
+    flow = amr.items([1, 2, 0, 0, 3]).per_window(lambda w: w.filter(bool).reduce(max), count=2)
+    result = await flow.run(on_error="skip")
+    (failure,) = result.report.failures
+    assert ([value for _, value in result], failure.record) == ([2, 3], amr.Window(2, 4))
+    with pytest.raises(amr.JobError, match="has no records"):
+        await flow

@@ -326,26 +326,39 @@ def _is_constant(value: object) -> bool:
     return isinstance(value, kinds) and not isinstance(value, bool)
 
 
-def _text(value: object, depth: int = 0) -> str:
+def _text(value: object, depth: int = 0, seen: set[int] | None = None) -> str:
     """The same text for the same value, in every process."""
+    seen = set() if seen is None else seen
 
     def each(values: Iterable[object]) -> list[str]:
-        return [_text(inner, depth + 1) for inner in values] if depth < _DEEPEST else []
+        return [_text(inner, depth + 1, seen) for inner in values] if depth < _DEEPEST else []
 
+    def named(pairs: Iterable[tuple[object, object]]) -> str:
+        return str(each(pair for pair in pairs if not _SECRET.search(str(pair[0]))))
+
+    if isinstance(value, re.Pattern):
+        return ascii((value.pattern, value.flags))
+    if isinstance(value, Template):
+        return ascii(value.template)
     if isinstance(value, CodeType):
         return str([(name, _text(argument)) for name, argument in bytecode.instructions(value)])
-    if isinstance(value, dict):
-        return str(each(item for item in value.items() if not _SECRET.search(str(item[0]))))
     if isinstance(value, set | frozenset):
         return str(sorted(each(value)))
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple):
         return str(each(value))
-    if isinstance(value, re.Pattern | Template):
-        return ascii(
-            (value.pattern, value.flags) if isinstance(value, re.Pattern) else value.template
-        )
-    is_simple = _is_constant(value) or isinstance(value, bool | slice | None)
-    return ascii(value) if is_simple else type(value).__name__
+    if _is_constant(value) or isinstance(value, bool | slice | None):
+        return ascii(value)
+    if id(value) not in seen:  # or it may hold itself
+        seen.add(id(value))
+        if isinstance(value, list):
+            return str(each(value))
+        if isinstance(value, dict):
+            return named(value.items())
+        if names := field_names(cast(type, type(value))):
+            return named((name, _attribute(value, name)) for name in names)
+        if isinstance(value, FunctionType) and is_own_function(value):
+            return _text(value.__code__)
+    return type(value).__name__
 
 
 def _text_of_builtin(function: Any) -> str:

@@ -19,6 +19,7 @@ from amr.engine.loop.stage import PerWindow
 from amr.engine.loop.windows import OpenWindow, Windows
 from amr.engine.task.order import Point
 from amr.engine.task.parts import Part, Records
+from amr.errors import NoRecordsError
 
 _AT_ONCE = 8
 _SLIVER = Fraction(1, 1 << 128)
@@ -81,18 +82,27 @@ class WindowSegment(OrderedSegment):
         await self._tick(has_ended=True)
 
     async def _evaluate(self, window: OpenWindow, result: asyncio.Future[Any]) -> None:
-        value = await self._step.result_of(self._context, window.records)
+        records = []
+        try:
+            records.append(
+                (window.window, await self._step.result_of(self._context, window.records))
+            )
+        except* NoRecordsError as errors:  # which is this window's failure, and not the job's
+            fault = Fault(
+                (window.first, None), errors.exceptions[0], 1, False, window.window, "per_window"
+            )
+            await self._route.fail(fault, window.first)
         if not result.cancelled():
-            result.set_result(value)
+            result.set_result(records)
 
     async def _pass_on_results(self) -> None:
         while self._running or not self._has_ended or self._emitted < self.reached:
             if self._running:
                 window, result = self._running[0]
-                record = window.window, await result
+                records = await result
                 self._running.popleft()
                 self._moved.notify()
-                await self._emit_up_to(self._settled(), [record], window.first)
+                await self._emit_up_to(self._settled(), records, window.first)
             elif (settled := self._settled()) >= floor(self._emitted) + 1 or self._has_ended:
                 await self._emit_up_to(settled, [], 0)
             else:
