@@ -6,7 +6,6 @@ import pickle
 import reprlib
 from collections import Counter
 from dataclasses import asdict, dataclass, field, fields, replace
-from itertools import islice
 from typing import Any
 
 from amr.redaction import redact_all
@@ -226,6 +225,7 @@ def add_findings(report: Report, part: Report) -> None:
     report.compute_seconds += part.compute_seconds
     report.bytes_spilled += part.bytes_spilled
     report.skipped += part.skipped
-    report.skips.update(islice(part.skips.items(), max(0, MOST_FAILURES - len(report.skips))))
+    for name, reason in part.skips.items():
+        add_skip(report, name, reason, times=0)
     report.undecodable |= part.undecodable
     report.guessed_encodings |= part.guessed_encodings

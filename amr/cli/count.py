@@ -11,14 +11,14 @@ from amr.cli.messages import complain
 from amr.cli.showing import Display
 from amr.counting.amounts import as_number, unpacked
 from amr.counting.field_values import key_columns
-from amr.counting.fields import FOUND, FieldTotals, currency_path
+from amr.counting.fields import CURRENCIES, FOUND, FieldTotals
 from amr.counting.reducers import SumTallies
 from amr.engine.task.chunks import column
 from amr.errors import JobError
 from amr.flow.plan import plan_of
 from amr.formats.json_paths import not_found
 from amr.formats.table_header import TableOptions
-from amr.report import Report
+from amr.report import Report, notes_of
 
 
 @click.command("count", epilog=options.INPUT_HELP)
@@ -104,16 +104,11 @@ def _check_fields(grouping: FieldTotals, report: Report) -> None:
     found = sorted(name.removeprefix(FOUND) for name in report.counters)
     report.counters.clear()
     for path in grouping.summed:
-        prefix = currency_path(path, "")
-        if (
-            len(signs := [name.removeprefix(prefix) for name in found if name.startswith(prefix)])
-            > 1
-        ):
+        if len(signs := sorted(notes_of(report, CURRENCIES + path))) > 1:
             raise JobError(
                 f"cannot sum {path!r}: it mixes {' and '.join(signs)}; "
                 "give the currency a column of its own"
             )
-    found = [name for name in found if "\0" not in name]
     missing = [path for path in grouping.paths if path not in found]
     if missing and found:
         raise JobError(not_found(missing, found))

@@ -124,8 +124,8 @@ class FirstResults:
     """Refuses a coroutine whose second result is its first one, refilled. Its calls overlap, so
     no copy would be sure to hold what one call put there."""
 
-    def __init__(self, name: str) -> None:
-        self.is_watching = True
+    def __init__(self, name: str, is_watching: bool) -> None:
+        self.is_watching = is_watching
         self._name = name
         self._first: list[SavedState] | None = None
 

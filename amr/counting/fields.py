@@ -41,6 +41,8 @@ from amr.storage.blobs import UNKNOWN, InMemory, LocalFile, StandardInput
 
 FOUND = "found:"
 """A counter for each field that was asked for, or that some record has in place of one."""
+CURRENCIES = "currencies of "
+"""With a summed field's name after it: the topic of the notes on its currency signs."""
 _SIMPLE = {str, int, type(None), type(MISSING)}
 _SLICE = 256 * KIB
 
@@ -113,15 +115,14 @@ class FieldTotals(TextReader):
         if not (is_parquet or isinstance(piece, parquet.RowGroups)):
             yield from super().read(piece, origin, task)
             return
-        totals = _Totals(self, found := set[str]())
+        totals, found = _Totals(self), set[str]()
         for columns, locate in parquet_columns(self.paths, piece, origin, found, task):
             totals.add(columns, partial(_json_amount, self.decimal_mark), failing(locate, task))
-        task.increments += [(FOUND + path, 1) for path in found]
-        task.credit(Chunk((), lambda _: origin))
+        _note_findings(found, totals, origin, task)
         yield Chunk(totals.tally(), lambda _: origin)
 
     def parse(self, text: Text, origin: Origin, task: Task) -> Iterator[Chunk]:
-        totals = _Totals(self, found := set[str]())
+        totals, found = _Totals(self), set[str]()
         tallies = []
         if not isinstance(text.layout, Table):
             amount_of = partial(_json_amount, self.decimal_mark)
@@ -130,8 +131,7 @@ class FieldTotals(TextReader):
         elif text.layout.header:
             found.update(self.paths)
             tallies = self._add_table(text, text.layout, origin, totals, task)
-        task.increments += [(FOUND + path, 1) for path in found]
-        task.credit(Chunk((), lambda _: origin))
+        _note_findings(found, totals, origin, task)
         for tally in (*tallies, totals.tally()):
             yield Chunk(tally, lambda _: origin)
 
@@ -164,9 +164,11 @@ class FieldTotals(TextReader):
         return bulk.tallies() if bulk else []
 
 
-def currency_path(path: str, sign: str) -> str:
-    """What stands among the fields that were found, if this one holds amounts in this currency."""
-    return f"{path}\0{sign}"
+def _note_findings(found: set[str], totals: _Totals, origin: Origin, task: Task) -> None:
+    task.increments += [(FOUND + path, 1) for path in found]
+    task.credit(Chunk((), lambda _: origin))
+    for path, sign in totals.currencies:
+        task.note(origin, CURRENCIES + path, sign)
 
 
 def _json_amount(decimal_mark: str | None, path: str, value: object) -> int:
@@ -206,8 +208,9 @@ def _rereadable(document: Unread, how: Dividing) -> Unread:
 class _Totals:
     """Counts or sums by key, for one piece of a document. Sums are in units of 1/UNIT."""
 
-    def __init__(self, grouping: FieldTotals, found: set[str]) -> None:
-        self._found = found
+    def __init__(self, grouping: FieldTotals) -> None:
+        self.currencies: set[tuple[str, str]] = set()
+        """Each summed field with each sign that it holds."""
         self._keys, self._sums = len(grouping.keys), grouping.summed
         self._count = [UNIT] * (grouping.width - len(grouping.summed))
         self._whole: Counter[Any] = Counter()
@@ -224,7 +227,7 @@ class _Totals:
         if self._add_quickly(columns):
             return
         for path, cells in zip(self._sums, columns[self._keys :], strict=True):
-            self._found.update(currency_path(path, sign) for sign in currencies_in(cells))
+            self.currencies.update((path, sign) for sign in currencies_in(cells))
         for index, values in enumerate(zip(*columns, strict=True)):
             try:
                 amounts = map(amount_of, self._sums, values[self._keys :])

@@ -71,7 +71,7 @@ def _project(paths: tuple[str, ...], data: bytes, in_lines: bool) -> list[list[A
     columns = [list(map(get, records)) for get in getters]
     for path, values in zip(paths, columns, strict=True):
         joined = (".".join(names).encode() for names in pairwise(path.split(".")))
-        if "." in path and not all(values) and MISSING in values and any(j in data for j in joined):
+        if "." in path and MISSING in values and any(j in data for j in joined):
             return None  # a dot may be part of a name
     return columns
 

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amr.errors import InputError
-from amr.report import brief
-
 
 def as_pairs(argument: object, result: object) -> Any:
     return result if type(result) is list or not isinstance(result, Mapping) else result.items()
@@ -21,9 +18,3 @@ def with_key(group: tuple[Any, Any], result: object) -> tuple[Any, Any]:
 
 def with_record(record: object, key: object) -> tuple[Any, Any]:
     return key, record
-
-
-def as_pair(record: Any) -> Any:
-    if not isinstance(record, tuple | list) or len(record) != 2:
-        raise InputError(f"map_values takes (key, value) pairs, not {brief(record)}")
-    return record

@@ -542,7 +542,7 @@ class Flow(Runnable[R_co], PlannedRecords[T_co, R_co], Generic[T_co, R_co]):
 
         The suffix names the format: .jsonl, .ndjson, .json, .csv, .tsv or .txt, and then perhaps
         .gz, .bz2, .xz or .zst; or .parquet. It takes the options of `run`. If a source of files or
-        URLs reads no input, the old file stays and `JobError` is raised.
+        URLs reads no input, or every record fails, the old file stays and `JobError` is raised.
 
         >>> (await amr.items([{"n": 1}]).write("numbers.csv")).complete
         True

@@ -9,9 +9,9 @@ from types import CoroutineType
 from typing import Any
 
 from amr.engine.loop.stage import Await
+from amr.engine.reducers.keys import as_pair
 from amr.engine.task.calls import Verb
 from amr.engine.task.steps import Apply
-from amr.flow import adapters
 from amr.flow.step_options import StepOptions, checked
 from amr.workers.user_modules import claim_package
 
@@ -105,11 +105,11 @@ def on_values(function: Any) -> Any:
     """A step from `(key, value)` to `(key, function(value))`, which is async if `function` is."""
 
     def plain(pair: Any) -> Any:
-        key, value = adapters.as_pair(pair)
+        key, value = as_pair(pair, "map_values")
         return result if type(result := function(value)) is CoroutineType else (key, result)
 
     async def awaiting(pair: Any) -> Any:
-        key, value = adapters.as_pair(pair)
+        key, value = as_pair(pair, "map_values")
         return key, await function(value)
 
     wrapper = awaiting if is_async(function) else plain

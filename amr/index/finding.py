@@ -27,7 +27,7 @@ class Found(NamedTuple):
     """A term's matches, in order."""
 
     whole: Array
-    """The documents with its words as they are."""
+    """The matches of its words as they are."""
     every: Array
     """With those inside other words too."""
 

@@ -1,4 +1,4 @@
-"""Postings in bulk, and the pages that an index file stores them in. See docs/index.md."""
+"""Postings in bulk, and the pages that an index file stores them in. See docs/formats.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The index file: one SQLite database. Everything here blocks. See docs/index.md."""
+"""The index file: one SQLite database. Everything here blocks. See docs/formats.md."""
 
 from __future__ import annotations
 

@@ -68,7 +68,8 @@ class HostShares:
     async def holding(self, owner: Hashable, urls: Iterable[str]) -> AsyncIterator[None]:
         held = []
         try:
-            origins = set(filter(None, (origin_of(canonical(url)) for url in urls)))
+            spellings = set(filter(None, map(origin_of, urls)))
+            origins = set(filter(None, map(origin_of, map(canonical, spellings))))
             for origin in sorted(origins):  # always in one order, against deadlock
                 await self._gates.setdefault(origin, FairSemaphore(self._tasks)).acquire(owner)
                 held.append(origin)

@@ -94,8 +94,9 @@ def batches(
         raise UsageError(f"parquet() takes documents, not {brief(piece)}")
     document = piece if isinstance(piece, Unread) else piece.document
     with _reading(document.in_memory() if document.blob.size == UNKNOWN else document) as reader:
-        names, groups = choose(reader.schema_arrow.names), range(reader.num_row_groups)
-        if len(set(present := reader.schema_arrow.names)) < len(present):
+        present = reader.schema_arrow.names
+        names, groups = choose(present), range(reader.num_row_groups)
+        if len(set(present)) < len(present):
             raise InputError("two of its columns have the same name")
         firsts = list(
             accumulate((reader.metadata.row_group(n).num_rows for n in groups), initial=1)

@@ -35,16 +35,10 @@ class _Collector(logging.Handler):
             self.handleError(record)
             return
         plain = {
-            k: v if isinstance(v, str | int | float | None) else _copy(v) for k, v in entry.items()
+            k: v if isinstance(v, str | int | float | None) else pickling.copy_or(v, repr)
+            for k, v in entry.items()
         }
         self._entries.append(plain | {"exc_text": text or None})
-
-
-def _copy(extra: object) -> object:
-    try:
-        return pickling.loads(pickling.dumps(extra))
-    except Exception:
-        return repr(extra)
 
 
 @contextmanager

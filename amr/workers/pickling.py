@@ -113,6 +113,14 @@ def loads(data: Buffer, buffers: list[Any] | None = None) -> Any:
     return Unpickler(io.BytesIO(data), buffers=buffers).load()
 
 
+def copy_or(value: object, describe: Callable[[object], str]) -> object:
+    """A copy that is sure to reach the caller, and that nothing changes meanwhile; or else text."""
+    try:
+        return loads(dumps(value))
+    except Exception:
+        return describe(value)
+
+
 class Unpickler(pickle.Unpickler):
     """An unpickler that leaves the caller's classes alone when their instances come back.
 

@@ -14,7 +14,7 @@ import marshal
 import os
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
@@ -167,7 +167,7 @@ def signature_of(value: object, module: str, met: pickling.Met) -> bytes:
     """Bytes that identify plain data, a module, a function or a class. Anything else raises."""
     if isinstance(value, FunctionType) and not pickling.is_importable(value):
         # The worker's own such function is better than a copy, whose globals are copies too.
-        cells = [c for c in _closure(value) if type(c) in ATOMS]
+        cells = [c for c in captured_by(value).values() if type(c) in ATOMS]
         return ascii((value.__module__, value.__code__.co_qualname, cells)).encode()
     return _PlainPickler.for_module(module).dumps(value, met=met)
 
@@ -205,10 +205,13 @@ _PLAIN_TYPES = (type, FunctionType, BuiltinFunctionType, CodeType, CellType, Mod
 _PLAIN_TYPES += (str, int, float, complex, range, slice, frozenset, MappingProxyType)  # type: ignore[assignment]
 
 
-def _closure(function: FunctionType) -> Iterator[object]:
-    for cell in function.__closure__ or ():
+def captured_by(function: FunctionType) -> dict[str, object]:
+    """The variables in a function's closure that have a value."""
+    captured = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it is empty
-            yield cell.cell_contents
+            captured[name] = cell.cell_contents
+    return captured
 
 
 class Survey:
@@ -248,20 +251,24 @@ class Survey:
         if by_name and not is_own(module):
             variants = vars(function).get("registry")  # of `functools.singledispatch`
             inner = [
-                *_closure(function),
+                *captured_by(function).values(),
                 *(variants.values() if isinstance(variants, Mapping) else ()),
             ]
             self._todo += [(c, True) for c in inner if isinstance(c, FunctionType)]
             return
         names = names_in(function.__code__)
-        used = [function.__globals__.get(name) for name in names.read] + [*_closure(function)]
+        used = [function.__globals__.get(name) for name in names.read] + [
+            *captured_by(function).values()
+        ]
         package = function.__globals__.get("__package__")
         imported = [m for name in names.mentioned for m in (name, f"{package}.{name}")]
         modules = [value for value in used if isinstance(value, ModuleType)]
         self._visit_modules(modules + [sys.modules[m] for m in filter(is_own, imported)], names)
         if not by_name:
             return
-        self._todo += [(value, True) for value in _closure(function) if type(value) not in ATOMS]
+        self._todo += [
+            (value, True) for value in captured_by(function).values() if type(value) not in ATOMS
+        ]
         for name in names.read & function.__globals__.keys():
             self._add_setting(module, "", name, function.__globals__[name])
         qualified = function.__code__.co_qualname

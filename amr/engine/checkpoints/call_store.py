@@ -1,4 +1,4 @@
-"""The file of finished calls: one SQLite database. See docs/checkpoints.md.
+"""The file of finished calls: one SQLite database. See docs/formats.md.
 
 It is used on the loop, since a result has to be safe at once. A write is a short append to a log.
 """
@@ -172,7 +172,7 @@ class CallStore:
         self._database.executescript("PRAGMA incremental_vacuum")
 
     def close(self) -> None:
-        """Write what is left, and close the database. It blocks."""
+        """Close the database. It blocks."""
         if hasattr(self, "_database"):
             self._database.close()
 

@@ -15,7 +15,7 @@ import re
 import sys
 import typing
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time, timedelta
 from enum import Enum
@@ -29,7 +29,7 @@ from uuid import UUID
 from amr.common.own_code import is_own_class, is_own_function
 from amr.common.records import field_names
 from amr.engine.checkpoints import bytecode
-from amr.workers.user_modules import is_own, names_in
+from amr.workers.user_modules import captured_by, is_own, names_in
 
 PYTHON = "the version of Python"
 _SECRET = re.compile(
@@ -130,7 +130,7 @@ class _Survey:
         self._visit(function.func)
 
     def _visit_function(self, function: FunctionType) -> None:
-        code, cells = function.__code__, dict(_closure(function))
+        code, cells = function.__code__, captured_by(function)
         if not (is_own_function(function) or is_own(function.__globals__.get("__name__"))):
             self._parts.append(("its code", None, code.co_qualname))
             for name, cell in cells.items():  # a wrapper holds what matters
@@ -255,12 +255,6 @@ def _is_own_object(value: object) -> bool:
 
 def _detail(default: object) -> str:
     return repr(default) if type(default).__name__ == "FieldInfo" else _text(default)
-
-
-def _closure(function: FunctionType) -> Iterator[tuple[str, object]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it is empty
-            yield name, cell.cell_contents
 
 
 def _attribute(owner: object, name: str) -> object:

@@ -1,4 +1,4 @@
-"""The checkpoint file: one SQLite database. Everything here blocks. See docs/checkpoints.md."""
+"""The checkpoint file: one SQLite database. Everything here blocks. See docs/formats.md."""
 
 from __future__ import annotations
 

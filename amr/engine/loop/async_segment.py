@@ -19,7 +19,7 @@ from amr.common.copying import SavedState, is_frozen
 from amr.common.mutable_types import ATOMS
 from amr.common.read_ahead import FirstResults
 from amr.engine.loop.batch_replay import CallBatch
-from amr.engine.loop.branch import BranchState, Fault, Route
+from amr.engine.loop.branch import BranchState, Route
 from amr.engine.loop.call_sets import RUNNING, CallSet, OneByOne
 from amr.engine.loop.calling import Caller
 from amr.engine.loop.inbox import BatchSizer, Inbox
@@ -29,6 +29,7 @@ from amr.engine.task import counters
 from amr.engine.task.calls import DROPPED, Call, may_split
 from amr.engine.task.chunks import Chunk
 from amr.engine.task.counters import CounterName
+from amr.engine.task.faults import Fault
 from amr.engine.task.parts import RECORD_WEIGHT, Records
 from amr.engine.task.task import FailedAttempts
 
@@ -68,8 +69,7 @@ class AsyncSegment:
         self._work, self._hungry, self._progress, self._freed = (Signal() for _ in range(4))
         self._passing_on = anyio.Lock(fast_acquire=True)
         self._fed = self._is_awaited = False
-        self._first_results = FirstResults(step.name)
-        self._first_results.is_watching = step.verb == "map"
+        self._first_results = FirstResults(step.name, is_watching=step.verb == "map")
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:

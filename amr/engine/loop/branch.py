@@ -18,8 +18,9 @@ from amr.engine.loop.inbox import BatchSizer, Inbox
 from amr.engine.loop.journal import Journal
 from amr.engine.loop.ordered import Bypassed, OrderedSegment
 from amr.engine.task import counters
-from amr.engine.task.chunks import Origin, SeveralInputs
+from amr.engine.task.chunks import SeveralInputs
 from amr.engine.task.counters import CounterName
+from amr.engine.task.faults import Fault
 from amr.engine.task.order import Coverage, InputTracker, Point, Span
 from amr.engine.task.parts import Part, Records
 from amr.engine.task.task import TaskResult
@@ -43,17 +44,6 @@ class Sink(Protocol):
         """Wait until more output is wanted."""
 
     lock: anyio.Lock
-
-
-class Fault(NamedTuple):
-    """A record or, with `ends_input`, a whole input that has failed."""
-
-    origin: Origin
-    error: BaseException
-    attempts: int
-    ends_input: bool
-    record: object = None
-    step: str | None = None
 
 
 class Route(NamedTuple):
@@ -230,8 +220,8 @@ class BranchState:
         for number, reason in result.skipped.items():
             self._skip(number, reason)
         logs.replay(result.log_entries)
-        for seen, (origin, error, *rest) in enumerate(result.faults, 1):
-            await route.fail(Fault(origin, error.unpack(), *rest), max(start, origin[0]))  # type: ignore[arg-type]
+        for seen, fault in enumerate(result.faults, 1):
+            await route.fail(fault, max(start, fault.origin[0]))
             if not seen % _FAULTS_IN_A_TURN:
                 await anyio.lowlevel.checkpoint()
         for number, increments in result.counters.items():

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 
 from amr.common.aio import Signal
-from amr.engine.loop.branch import Fault, Route
+from amr.engine.loop.branch import Route
 from amr.engine.loop.ordered import Emit, OrderedSegment
 from amr.engine.task.chunks import Origin
+from amr.engine.task.faults import Fault
 from amr.engine.task.order import Point
 from amr.engine.task.parts import Part, Records
 

@@ -12,11 +12,12 @@ from typing import Any
 import anyio
 
 from amr.common.aio import Signal
-from amr.engine.loop.branch import Fault, Route
+from amr.engine.loop.branch import Route
 from amr.engine.loop.context import Context
 from amr.engine.loop.ordered import Emit, OrderedSegment
 from amr.engine.loop.stage import PerWindow
 from amr.engine.loop.windows import OpenWindow, Windows
+from amr.engine.task.faults import Fault
 from amr.engine.task.order import Point
 from amr.engine.task.parts import Part, Records
 from amr.errors import NoRecordsError

@@ -182,10 +182,14 @@ def _plainly_keys(keys: Sequence[Any]) -> bool:
     )
 
 
-def _check_pair(record: object) -> None:
+def as_pair(record: Any, taker: str) -> Any:
     if not isinstance(record, tuple | list) or len(record) != 2:
-        raise InputError(f"a by-key step takes (key, value) pairs, not {brief(record)}")
-    stable_hash(record[0])
+        raise InputError(f"{taker} takes (key, value) pairs, not {brief(record)}")
+    return record
+
+
+def _check_pair(record: object) -> None:
+    stable_hash(as_pair(record, "a by-key step")[0])
 
 
 def _without_bad(chunk: Chunk, check: Callable[[Any], object], task: Task) -> list[Any]:

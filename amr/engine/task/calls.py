@@ -110,7 +110,8 @@ class Call:
         """An iterator over what one call of `flat_map` or `map_batches` gave."""
         if type(result) is not GeneratorType:
             refuse_table(result, f"the result of {self.name}")
-            self._refuse_one_value(result)
+            if self.verb == "map_batches":
+                self._refuse_one_value(result)
         try:
             return once_through(result)
         except TypeError:
@@ -122,8 +123,7 @@ class Call:
 
     def _refuse_one_value(self, result: object) -> None:
         """No record is to blame if `map_batches` gives no records, so none is called again."""
-        is_one = isinstance(result, str | bytes | Mapping | None) or hasattr(result, "model_dump")
-        if self.verb == "map_batches" and is_one:
+        if isinstance(result, str | bytes | Mapping | None) or hasattr(result, "model_dump"):
             raise UsageError(
                 f"{self.name} must return a list of records or yield them, but it returned "
                 f"{type(result).__name__}. For one value from each batch, use .batch(n).map(f), "

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from amr.common.mutable_types import ATOMS
 from amr.engine.task.chunks import Origin
@@ -16,22 +17,14 @@ _PIECE = 1000
 
 
 class Fault(NamedTuple):
-    """A record or input that is dropped. The caller's process knows its name."""
+    """A record or, with `ends_input`, a whole input that has failed."""
 
     origin: Origin
-    error: PackedError
+    error: BaseException
     attempts: int
     ends_input: bool
     record: object = None
     step: str | None = None
-
-
-def _copy_of(record: object) -> object:
-    """A record that is sure to reach the caller, and that nothing changes meanwhile."""
-    try:
-        return pickling.loads(pickling.dumps(record))
-    except Exception:
-        return brief(record)
 
 
 class Faults:
@@ -40,20 +33,21 @@ class Faults:
     def __init__(self) -> None:
         self.inputs: set[int] = set()
         self._pieces: list[bytes] = []
-        self._latest: list[Fault] = []
+        self._latest: list[tuple[Any, ...]] = []
+        """Faults whose errors are packed."""
 
     def add(self, fault: Fault) -> None:
-        self.inputs.add(fault.origin[0])
-        if type(fault.record) not in ATOMS:
-            fault = fault._replace(record=_copy_of(fault.record))
-        self._latest.append(fault)
+        origin, error, attempts, ends_input, record, step = fault
+        self.inputs.add(origin[0])
+        packed = tuple(PackedError.pack(error))
+        if type(record) not in ATOMS:
+            record = pickling.copy_or(record, brief)
+        self._latest.append((origin, packed, attempts, ends_input, record, step))
         if len(self._latest) == _PIECE:
-            rows = [(origin, tuple(error), *rest) for origin, error, *rest in self._latest]
-            self._pieces.append(zlib.compress(pickling.dumps(rows), 1))
+            self._pieces.append(zlib.compress(pickling.dumps(self._latest), 1))
             self._latest = []
 
     def __iter__(self) -> Iterator[Fault]:
-        for piece in self._pieces:
-            for origin, error, *rest in pickling.loads(zlib.decompress(piece)):
-                yield Fault(origin, PackedError(*error), *rest)
-        yield from self._latest
+        earlier = (row for piece in self._pieces for row in pickling.loads(zlib.decompress(piece)))
+        for origin, error, *rest in chain(earlier, self._latest):
+            yield Fault(origin, PackedError(*error).unpack(), *rest)

@@ -138,13 +138,7 @@ class Apply(Call):
         # Numbered apart from other calls, because they happen only on some runs of this batch.
         number = (1 << 61) + hash((task.cursor[CALL],)) % (1 << 61)
         singles = Chunk([[record] for record in batch.records], batch.locate)
-
-        def recover(place: int, failed: FailedAttempts) -> Any:
-            result = _retried(call, singles, runner, place, failed)
-            if isinstance(result, FailedAttempts):
-                return _blame(batch.slice(place, place + 1), result, runner)
-            return result
-
+        recover = partial(_retry, call, singles, runner, records=batch)
         results, _ = _call_each(call, singles, number, recover, task, to_the_end=True)
         return [record for one in self._replay(singles, results) for record in one.records]
 
@@ -271,12 +265,20 @@ class _FailedEarlier(Exception):
 
 
 def _retry(
-    call: Attempt, arguments: Chunk, runner: _Runner, index: int, failed: FailedAttempts
+    call: Attempt,
+    arguments: Chunk,
+    runner: _Runner,
+    index: int,
+    failed: FailedAttempts,
+    records: Chunk | None = None,
 ) -> Any:
-    """The result of a later attempt, or else DROPPED, with the record named as failed."""
+    """The result of a later attempt, or else DROPPED, with the record named as failed.
+
+    `records` are those behind the arguments, if they are not the arguments themselves.
+    """
     result = _retried(call, arguments, runner, index, failed)
     if isinstance(result, FailedAttempts):
-        return _blame(arguments.slice(index, index + 1), result, runner)
+        return _blame((records or arguments).slice(index, index + 1), result, runner)
     return result
 
 

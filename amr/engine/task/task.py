@@ -194,9 +194,7 @@ class Task:
             else:
                 self.result.skipped[origin[0]] = str(error)
             return
-        self.result.faults.add(
-            Fault(origin, PackedError.pack(error), attempts, ends_input, record, step)
-        )
+        self.result.faults.add(Fault(origin, error, attempts, ends_input, record, step))
         error.__traceback__ = None  # its frames hold the record, in a cycle
         if not self.settings.skip_errors:
             raise StopTask
